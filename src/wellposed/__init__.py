@@ -1,0 +1,32 @@
+"""Kernel learning at scale, solved as a regularized inverse problem."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wellposed.estimators.classifier import KernelClassifier
+    from wellposed.estimators.regressor import KernelRegressor
+    from wellposed.inverse import solve
+    from wellposed.model_file import load
+
+__all__ = ["KernelClassifier", "KernelRegressor", "load", "solve"]
+
+# Imported on first use, so that `wellposed --help` does not wait for scikit-learn.
+_MODULES = {
+    "KernelClassifier": "estimators.classifier",
+    "KernelRegressor": "estimators.regressor",
+    "load": "model_file",
+    "solve": "inverse",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return getattr(import_module(f"wellposed.{_MODULES[name]}"), name)
+    if name in ("kernels", "solvers"):
+        return import_module(f"wellposed.{name}")
+    raise AttributeError(f"module 'wellposed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "kernels", "solvers"]
