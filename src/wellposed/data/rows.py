@@ -1,0 +1,96 @@
+"""Sources of rows."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+Points: TypeAlias = Any  # A two-dimensional NumPy array or a SciPy CSR array.
+
+BLOCK_ENTRIES = 2**20
+
+
+class Rows(Protocol):
+    """Anything that gives an array for a slice of rows, or for an ascending array of row numbers."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+class Mapped:
+    """The rows of some sources, combined by a function as they are read."""
+
+    def __init__(self, function: Callable[..., Array], *sources: Rows) -> None:
+        self._function, self._sources = function, sources
+        self.shape = (sources[0].shape[0], *self[:1].shape[1:])
+
+    def __getitem__(self, rows: Any) -> Array:
+        return self._function(*(source[rows] for source in self._sources))
+
+
+class Subset:
+    """Some rows of a source, by ascending row number, without a copy."""
+
+    def __init__(self, source: Rows, rows: Array) -> None:
+        self._source, self._rows = source, rows
+        self.shape = (len(rows), *source.shape[1:])
+
+    def __getitem__(self, rows: Any) -> Points:
+        return self._source[self._rows[rows]]
+
+
+class Store:
+    """A sliceable store, such as an HDF5 or Zarr array, that is asked for nothing but slices."""
+
+    def __init__(self, store: Any) -> None:
+        self._store = store
+        self.shape = tuple(store.shape)
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        if isinstance(rows, slice):
+            return np.asarray(self._store[slice(*rows.indices(self.shape[0]))])
+        groups = np.split(rows, 1 + np.flatnonzero(np.diff(rows // block_rows(self))))
+        picked = [self[int(g[0]) : int(g[-1]) + 1][g - g[0]] for g in groups if len(g)]
+        return np.concatenate(picked) if picked else self[:0]
+
+
+def slices(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def row_width(source: Rows) -> int:
+    """The number of values stored for an average row."""
+    if isinstance(source, Subset):
+        return row_width(source._source)
+    if sparse.issparse(source):
+        return 1 + source.nnz // max(source.shape[0], 1)  # type: ignore[attr-defined]
+    return int(np.prod(source.shape[1:]))
+
+
+def block_rows(*sources: Rows) -> int:
+    return 1 + BLOCK_ENTRIES // max(1, sum(row_width(source) for source in sources))
+
+
+def blocks(*sources: Rows) -> list[slice]:
+    """Slices that read the sources a few megabytes at a time."""
+    return slices(sources[0].shape[0], block_rows(*sources))
+
+
+def densify(X: Any) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def as_points(X: Any) -> Points:
+    """X as a matrix in memory. A sparse one has each entry once, in order."""
+    if not sparse.issparse(X):
+        return np.atleast_2d(np.asarray(X))
+    X = sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X

@@ -1,0 +1,143 @@
+"""What the layers above ask of the hardware. Arguments and results are float64 NumPy arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array, Points, Rows
+from wellposed.kernels import Kernel
+
+Precision: TypeAlias = type[np.float32] | type[np.float64]
+LinearMap: TypeAlias = Callable[[Array], Array]
+# From predictions and targets to the rows to pull back, and each row's losses.
+Link: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+
+
+class Pullback(NamedTuple):
+    """Sums over the rows of some U, with W the diagonal matrix of weights."""
+
+    adjoint: Array  # Kᵀ W U
+    total: Array  # 1ᵀ W U
+    loss: Array  # Σ wᵢ lossᵢ, for each column of losses
+
+
+class KernelMatrix(ABC):
+    """The n × M matrix K of k(x, z) for rows x and centres z, applied to blocks of columns.
+
+    Callers keep the columns' sizes within a few powers of ten of 1, for the sake of float32.
+    """
+
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def dense(self) -> Array:
+        """K itself, in the matrix's own precision."""
+
+    @abstractmethod
+    def product(self, V: Array) -> Array:
+        """K V."""
+
+    @abstractmethod
+    def adjoint(self, U: Rows) -> Array:
+        """Kᵀ U."""
+
+    @abstractmethod
+    def normal(
+        self, V: Array, shift: Array, weights: Rows | None = None, targets: Rows | None = None
+    ) -> Pullback:
+        """The pullback of U = K V + shift − targets, with losses U². `shift` has one entry a column."""
+
+    def pullback(self, V: Array, link: Link, targets: Rows, weights: Rows | None = None) -> Pullback:
+        """The pullback of U, where `U, losses = link(K V, targets)` works row by row."""
+        U, losses = link(self.product(V), np.asarray(targets[:], dtype=float))
+        w = 1.0 if weights is None else np.asarray(weights[:], dtype=float)[:, None]
+        return Pullback(self.adjoint(w * U), (w * U).sum(axis=0), (w * losses).sum(axis=0))
+
+
+class Symmetric(ABC):
+    """A positive semi-definite matrix C, held by an engine. It can be factorized once, in place."""
+
+    @abstractmethod
+    def dense(self) -> Array: ...
+
+    @abstractmethod
+    def solve(self, penalty: Array, B: Array) -> Array:
+        """(C + λ I)⁻¹ B with one λ a column, in float64. Directions lost to rounding are left out."""
+
+    @abstractmethod
+    def inverse(self, penalty: float) -> LinearMap:
+        """Multiplication by (C + λ I)⁻¹, with λ raised if rounding demands it: a preconditioner."""
+
+
+class Covariance(NamedTuple):
+    """Weighted means over some rows, of their features φ and targets y."""
+
+    matrix: Symmetric  # of (φ − mean)(φ − mean)ᵀ
+    mean: Array  # of φ, or zeros if not centred
+    cross: Array  # of (φ − mean) yᵀ
+
+
+class Basis(ABC):
+    """An orthonormal basis of the span of some centres: φ(x) = T⁻ᵀ k(Z, x), where Tᵀ T = K_MM."""
+
+    kept: Array  # The centres that others do not make redundant, by ascending number.
+    centers: Points  # Those centres.
+    pivots: Array  # The squares of T's diagonal.
+
+    @abstractmethod
+    def coefficients(self, B: Array) -> Array:
+        """T⁻¹ B: from coordinates in the basis to coefficients of the centres."""
+
+    @abstractmethod
+    def whiten(self, R: Array) -> Array:
+        """T⁻ᵀ R: from kernel values at the centres to features."""
+
+    @abstractmethod
+    def covariance(
+        self, data: Dataset, precision: Precision, *, centered: bool, center_share: float = 0.0
+    ) -> Covariance:
+        """The features' moments over `data`. The centres stand in for `center_share` of the matrix."""
+
+    def metric(self, B: Array) -> Array:
+        """T⁻ᵀ K_MM T⁻¹ B, which is B unless the engine had to settle for an approximate T."""
+        return B
+
+
+class Engine(ABC):
+    """One device, with the threads and memory that a fit may use on it."""
+
+    memory: int  # Bytes of working memory.
+    memory_name: str  # How an error refers to that memory.
+
+    @abstractmethod
+    def matrix(
+        self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
+    ) -> KernelMatrix:
+        """K for rows X and centres Z. It may hold up to `cache_bytes` to make repeated products faster."""
+
+    @abstractmethod
+    def basis(self, kernel: Kernel, Z: Points) -> Basis: ...
+
+    @abstractmethod
+    def symmetric(self, matrix: Array) -> Symmetric:
+        """Take over a float64 matrix, which may be overwritten."""
+
+    @abstractmethod
+    def basis_bytes(self, n_centers: int, precision: Precision) -> int:
+        """The peak memory of a basis with one covariance taken in this precision."""
+
+    @abstractmethod
+    def flop_seconds(self, precision: Precision) -> float:
+        """The time of one operation in a matrix product. Cost models need only its ratio to the next."""
+
+    @abstractmethod
+    def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
+        """The time that a normal product takes for each entry of K. Zero features: K is cached."""
+
+    def limits(self) -> AbstractContextManager[Any]:
+        """A context in which libraries keep to this engine's share of the machine."""
+        return nullcontext()

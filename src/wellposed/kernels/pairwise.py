@@ -1,0 +1,129 @@
+"""Pairwise statistics in float64 NumPy: the path for small problems, which compiles nothing."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from wellposed.data.rows import Array, Points, densify, slices
+from wellposed.kernels.formulas import Formula
+
+Statistic = Literal["sqeuclidean", "cityblock", "dot"]
+
+# ‖x‖² + ‖z‖² − 2 x·z is recomputed from differences where it cancels to less than this share.
+_CANCELLATION = 1e-3
+# Coordinates are cut here, so that squares stay finite. Nothing so far away is near a centre.
+_FARTHEST = 1e150
+_CACHED_ENTRIES = 2**15
+
+
+class Anchors:
+    """Fixed points, embedded once, to measure other points against."""
+
+    def __init__(self, Z: Points, embed: Callable[[Points], Points], statistic: Statistic) -> None:
+        self.statistic = statistic
+        self._embed = embed
+        self._given_sparse = sparse.issparse(Z)
+        # Distances ignore a shift, and keep their digits when it is removed before anything is scaled.
+        # The median is not dragged away by an outlier.
+        shifts = statistic != "dot" and not self._given_sparse
+        self._origin = np.median(Z[:: 1 + len(Z) // 64].astype(float), axis=0) if shifts else None
+        self.points = self.embed(Z)
+        self.norms = self_statistic(self.points, statistic)
+
+    def embed(self, X: Points) -> Points:
+        """X in the anchors' coordinates, and sparse if they are."""
+        X = sparse.csr_array(X) if self._given_sparse else densify(X)
+        if self._origin is None:
+            return self._embed(X)
+        with np.errstate(over="ignore"):
+            points = self._embed(X - self._origin)
+        return points.clip(-_FARTHEST, _FARTHEST, out=points)
+
+    def evaluate(self, formula: Formula, X: Points) -> Array:
+        values = self.measure(self.embed(X))
+        for rows in slices(len(values), 1 + _CACHED_ENTRIES // values.shape[1]):
+            values[rows] = formula(values[rows], np)
+        return values
+
+    def measure(self, points: Points) -> Array:
+        """The statistic of each embedded point with each anchor."""
+        if self.statistic == "cityblock":
+            return self._cityblock(points)
+        products = self._products(points)
+        if self.statistic == "dot":
+            return products
+        norms = self_statistic(points, self.statistic)[:, None]
+        for rows in slices(len(norms), 1 + _CACHED_ENTRIES // len(self.norms)):
+            squares = products[rows]
+            squares *= -2
+            squares += self.norms
+            squares += norms[rows]
+            # Close points have about the same norm, so the row's alone sets the scale.
+            self._mend(squares, points[rows], np.flatnonzero(squares < _CANCELLATION * norms[rows]))
+        return products
+
+    def _mend(self, squares: Array, points: Points, cancelled: Array) -> None:
+        if not sparse.issparse(points) and 8 * len(cancelled) > squares.size:
+            cdist(points, self.points, "sqeuclidean", out=squares)
+            return
+        width = 1 + self.points.size // len(self.norms)
+        for part in slices(len(cancelled), 1 + 2**20 // width):
+            i, j = np.divmod(cancelled[part], len(self.norms))
+            squares[i, j] = self_statistic(points[i] - self.points[j], "sqeuclidean")
+
+    def _products(self, points: Points) -> Array:
+        if sparse.issparse(points):
+            return (self.used_features.select(points) @ self.postings).toarray()
+        return points @ self._transposed
+
+    def _cityblock(self, points: Points) -> Array:
+        if not sparse.issparse(points):
+            return cdist(points, self.points, "cityblock")
+        # Only features that both points have make the distance differ from the sum of their norms.
+        distances = np.add.outer(self_statistic(points, "cityblock"), self.norms)
+        shared = self.used_features.select(points)
+        for i, row in enumerate(distances):
+            entries = slice(shared.indptr[i], shared.indptr[i + 1])
+            z = self.postings[shared.indices[entries]]
+            x = np.repeat(shared.data[entries], np.diff(z.indptr))
+            row += np.bincount(z.indices, abs(x - z.data) - abs(x) - abs(z.data), len(row))
+        return distances.clip(0, out=distances)
+
+    @cached_property
+    def _transposed(self) -> Array:
+        # With few features, a product with one row runs several times faster along the anchors.
+        return np.ascontiguousarray(self.points.T) if self.points.shape[1] < 64 else self.points.T
+
+    @cached_property
+    def used_features(self) -> "Columns":
+        return Columns(np.unique(self.points.indices))
+
+    @cached_property
+    def postings(self) -> sparse.csr_array:
+        """For each feature that the sparse anchors use, the anchors that have it."""
+        return self.used_features.select(self.points).T.tocsr()
+
+
+class Columns:
+    """Some columns of sparse matrices, selected in time and memory that ignore the number left out."""
+
+    def __init__(self, sorted_indices: Array) -> None:
+        self.indices = sorted_indices
+
+    def select(self, X: sparse.csr_array) -> sparse.csr_array:
+        places = np.searchsorted(self.indices, X.indices)
+        found = np.append(self.indices, -1)[places] == X.indices
+        starts = np.concatenate([[0], np.cumsum(found)])[X.indptr]
+        return sparse.csr_array((X.data[found], places[found], starts), (X.shape[0], len(self.indices)))
+
+
+def self_statistic(points: Points, statistic: Statistic) -> Array:
+    """Each row's L1 norm for the cityblock statistic, and otherwise its squared norm."""
+    if sparse.issparse(points):
+        terms = abs(points.data) if statistic == "cityblock" else points.data**2
+        return sparse.csr_array((terms, points.indices, points.indptr), points.shape).sum(axis=1)
+    return abs(points).sum(axis=1) if statistic == "cityblock" else np.einsum("ij,ij->i", points, points)
