@@ -1,0 +1,39 @@
+"""PyTorch tensors as inputs and outputs. Nothing here imports PyTorch unless it is handed a tensor."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from wellposed.data.rows import Array
+
+
+def is_cuda_tensor(X: Any) -> bool:
+    return "torch" in sys.modules and isinstance(X, sys.modules["torch"].Tensor) and bool(X.is_cuda)
+
+
+class TensorRows:
+    """Rows on a card. Host code gets NumPy copies of those it asks for; the GPU engine reads `tensor`."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor.detach()
+        self.shape = tuple(tensor.shape)
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        picked = self.tensor[rows if isinstance(rows, slice) else np.array(rows)]
+        # NumPy lacks some of PyTorch's short floats.
+        short = picked.is_floating_point() and picked.element_size() < 4
+        return (picked.float() if short else picked).cpu().numpy()
+
+    def is_finite(self) -> bool:
+        """Whether there is no NaN or infinity, found without copying the rows to the host."""
+        if not (self.tensor.is_floating_point() and self.tensor.numel()):
+            return True
+        return bool(self.tensor.amin().isfinite() and self.tensor.amax().isfinite())
+
+
+def like(values: Array, X: Any) -> Any:
+    """Numbers as a tensor on X's device if X is a CUDA tensor; anything else unchanged."""
+    if not is_cuda_tensor(X) or values.dtype.kind not in "biuf":
+        return values
+    return sys.modules["torch"].as_tensor(np.ascontiguousarray(values), device=X.device)
