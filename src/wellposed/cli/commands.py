@@ -1,0 +1,124 @@
+"""What each command does with its flags."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace as Flags
+
+from wellposed.cli import summary
+from wellposed.cli.output import Predictions, write_predictions
+from wellposed.cli.report import write_report
+from wellposed.cli.scores import Evaluation
+from wellposed.cli.terminal import show, tell
+from wellposed.cli.training import train
+from wellposed.memory import available_memory, parse_size
+from wellposed.model_file import load
+from wellposed.tables.model import TableModel
+from wellposed.tables.names import column_names
+from wellposed.tables.readers import read
+from wellposed.tables.table import Table
+from wellposed.tables.target import read_target
+from wellposed.tables.workspace import InputError, Workspace
+
+# Of --max-memory: this share each for the table, and for the arrays made from it. The estimator has the rest.
+_TABLE_SHARE = 0.25
+
+
+def fit(flags: Flags) -> None:
+    _check_outputs([flags.output, flags.report], inputs=[flags.data, *(flags.target or [])])
+    if flags.report and flags.holdout == 0:
+        raise ValueError("--report needs held-out rows, so --holdout cannot be 0")
+    with _workspace(flags) as workspace:
+        data = read(flags.data, workspace, flags.target or [], training=True)
+        model, held_out = train(data, flags, _resources(flags))
+        model.save(flags.output)
+        if flags.report and held_out:
+            write_report(flags.report, held_out)
+    facts = summary.model_facts(model)
+    show([*summary.model_lines(facts), ("Saved", flags.output)], facts, flags.json)
+
+
+def predict(flags: Flags) -> None:
+    _check_outputs([flags.output], inputs=[flags.model, flags.data])
+    model = _open_model(flags)
+    if flags.probabilities and model.task == "regression":
+        raise ValueError(f"{flags.model} is a regression model, so it has --std but no --probabilities")
+    if flags.std and model.task == "classification":
+        raise ValueError(f"{flags.model} is a classifier, so it has --probabilities but no --std")
+    with _workspace(flags) as workspace:
+        data = read(flags.data, workspace, model.encoding.names)
+        kept = []
+        if flags.keep:
+            if not isinstance(data, Table):
+                raise InputError(f"{data.name} has no named columns to --keep")
+            kept = [data.find(name) for name in column_names(flags.keep, data.has)]
+        predictions = Predictions(model, model.encoding.features(data), flags.probabilities, flags.std)
+        write_predictions(flags.output, predictions, data, kept)
+
+
+def evaluate(flags: Flags) -> None:
+    _check_outputs([flags.report], inputs=[flags.model, flags.data])
+    model = _open_model(flags)
+    with _workspace(flags) as workspace:
+        data = read(flags.data, workspace, [*model.encoding.names, *(flags.target or model.targets)])
+        names = list(flags.target or (model.targets if isinstance(data, Table) else []))
+        target = read_target(data, names, model.task, getattr(model.estimator, "classes_", None))
+        if model.task == "regression" and len(target.names) != model.n_outputs:
+            raise InputError(
+                f"{data.name}: the model predicts {model.n_outputs} targets, not {len(target.names)}"
+            )
+        model.targets = target.names
+        evaluation = Evaluation.of(
+            model, model.encoding.features(data, target), target.y, Path(data.name).name
+        )
+        if flags.report:
+            write_report(flags.report, evaluation)
+    facts = evaluation.scores() | {"rows_without_target": data.n_rows - len(target.rows)}
+    show(summary.score_lines("Tested", facts), facts, flags.json)
+
+
+def info(flags: Flags) -> None:
+    facts = summary.model_facts(_load(flags.model))
+    show(summary.model_lines(facts), facts, flags.json)
+
+
+def _load(path: str) -> TableModel:
+    model = load(path)
+    return model if isinstance(model, TableModel) else TableModel.around(model)
+
+
+def _open_model(flags: Flags) -> TableModel:
+    model = _load(flags.model)
+    model.estimator.set_params(**_resources(flags), verbose=0)
+    return model
+
+
+def _resources(flags: Flags) -> dict[str, object]:
+    memory = flags.max_memory and int(parse_size(flags.max_memory) * (1 - 2 * _TABLE_SHARE))
+    return {"device": flags.device, "n_jobs": flags.jobs, "max_memory": memory}
+
+
+def _workspace(flags: Flags) -> Workspace:
+    memory = parse_size(flags.max_memory) if flags.max_memory else available_memory()
+    workspace = Workspace(int(memory * _TABLE_SHARE), flags.jobs, flags.decimal, flags.date_order)
+    if not flags.quiet:
+        workspace.tell = tell
+    return workspace
+
+
+def _check_outputs(outputs: Sequence[str | None], inputs: Sequence[str]) -> None:
+    """Refuse, before any long work, an output that cannot be written or would replace an input."""
+    taken = set(map(os.path.realpath, inputs))
+    for name in outputs:
+        if name is None or name == "-":
+            continue
+        path = Path(os.path.realpath(name))
+        if str(path) in taken:
+            raise ValueError(
+                f"{name}: this command already uses the file; choose another name for the output"
+            )
+        if path.is_dir():
+            raise ValueError(f"{name}: this is a folder; give the name of a file")
+        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise ValueError(f"{name}: the folder {path.parent} does not exist or cannot be written to")
+        taken.add(str(path))

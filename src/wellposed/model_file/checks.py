@@ -1,0 +1,58 @@
+"""A model's parts must agree with each other before compiled code sees them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from wellposed.kernels import Kernel, Precomputed
+from wellposed.model_file.registry import name_of
+
+
+def check_model(model: Any) -> None:
+    if name_of(type(model)) == "table.model":
+        _check_estimator(model.estimator)
+        model.check()
+    else:
+        _check_estimator(model)
+
+
+def _check_estimator(model: Any) -> None:
+    if not (isinstance(model, BaseEstimator) and name_of(type(model))):
+        raise TypeError(
+            f"a model file holds a KernelRegressor or KernelClassifier, not {type(model).__name__}"
+        )
+    check_is_fitted(model)
+    n_features, coefficients = model.n_features_in_, model.dual_coef_
+    _require(isinstance(model.kernel_, Kernel), "kernel_ is not a kernel")
+    model.kernel_.check_features(n_features)
+    for name in ("centers_", "dual_coef_", "intercept_"):
+        value = getattr(model, name)
+        values = np.asarray(value.data if sparse.issparse(value) else value)
+        _require(
+            values.dtype.kind in "iuf" and np.isfinite(values).all(), f"{name} is not all finite numbers"
+        )
+    if isinstance(model.kernel_, Precomputed):
+        _require(np.all((model.centers_ >= 0) & (model.centers_ < n_features)), "centers_ is out of range")
+    else:
+        _require(model.centers_.shape[1:] == (n_features,), f"centers_ does not have {n_features} features")
+    _require(
+        coefficients.ndim in (1, 2) and len(coefficients) == model.centers_.shape[0],
+        "dual_coef_ does not have one row for each centre",
+    )
+    n_outputs = int(np.prod(coefficients.shape[1:]))
+    _require(np.size(model.intercept_) in (1, n_outputs), "intercept_ does not match dual_coef_")
+    if is_classifier(model):
+        n_classes = len(model.classes_)
+        _require(
+            n_outputs == n_classes or (n_classes, n_outputs) == (2, 1), "classes_ does not match dual_coef_"
+        )
+    names = getattr(model, "feature_names_in_", range(n_features))
+    _require(len(names) == n_features, "feature_names_in_ does not have one name for each feature")
+
+
+def _require(condition: Any, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)

@@ -1,0 +1,151 @@
+"""A model as a tree of JSON values, with its numeric arrays set aside."""
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from wellposed.model_file.registry import class_named, name_of
+
+# These only steer a fit. One that is code or data, such as a scoring function, is stored as its default.
+_FIT_ONLY = ("validation", "scoring", "checkpoint")
+
+
+class Unsavable(TypeError):
+    """A model holds something that is not plain data."""
+
+
+def flatten(value: Any, arrays: dict[str, np.ndarray], place: str = "model") -> Any:
+    """JSON for `value`, adding its arrays to `arrays`. Every JSON object has a "type"."""
+
+    def each(items: Any) -> dict[str, Any]:
+        return {name: flatten(item, arrays, f"{place}.{name}") for name, item in items}
+
+    if isinstance(value, np.generic):
+        return {"type": "scalar", **each([("value", np.asarray(value))])}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": str(value)}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if type(value) in (list, tuple):
+        items = list(each(enumerate(value)).values())
+        return items if isinstance(value, list) else {"type": "tuple", "items": items}
+    if isinstance(value, dict):
+        return {"type": "dict", **each([("keys", list(value)), ("values", list(value.values()))])}
+    if isinstance(value, np.ndarray):
+        return _flatten_array(value, arrays, place)
+    if sparse.issparse(value):
+        matrix = sparse.csr_array(value)
+        parts = [(name, getattr(matrix, name)) for name in ("data", "indices", "indptr")]
+        return {"type": "csr", "shape": list(map(int, matrix.shape)), **each(parts)}
+    if isinstance(value, np.random.RandomState):
+        return {"type": "random_state", **each([("state", value.get_state())])}
+    if (name := name_of(type(value))) is None:
+        if callable(value):
+            raise Unsavable(
+                f"{place} is code, and a model file holds only data. Use a built-in kernel, "
+                "or pickle the model if you trust whoever can change the file."
+            )
+        raise Unsavable(f"{place} is a {type(value).__name__}, which a model file cannot hold.")
+    if isinstance(value, BaseEstimator):
+        return {"type": name, **_flatten_estimator(value, arrays, place)}
+    fields = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value) if field.init]
+    return {"type": name, "fields": each(fields)}
+
+
+def _flatten_array(array: np.ndarray, arrays: dict[str, np.ndarray], place: str) -> dict[str, Any]:
+    if array.dtype.kind in "OU":
+        kind = "objects" if array.dtype.kind == "O" else "strings"
+        items = flatten(array.ravel().tolist(), arrays, place)
+        return {"type": kind, "shape": list(array.shape), "items": items}
+    if array.dtype.kind in "mM":
+        return {
+            "type": "times",
+            "unit": array.dtype.name,
+            "value": flatten(array.view(np.int64), arrays, place),
+        }
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        raise Unsavable(f"{place} is an array of {array.dtype}, which a model file cannot hold.")
+    arrays[place] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    # The memory order decides the order of sums in a product, and so the last bits of a prediction.
+    order = {"order": "F"} if np.isfortran(array) else {}
+    return {"type": "array", "name": place, **order}
+
+
+def _flatten_estimator(model: Any, arrays: dict[str, np.ndarray], place: str) -> dict[str, Any]:
+    parameters = {}
+    for name, value in model.get_params(deep=False).items():
+        if name in _FIT_ONLY and not (value is None or np.isscalar(value)):
+            continue
+        if name == "random_state" and isinstance(value, np.random.Generator):
+            continue
+        if hasattr(value, "to_numpy"):  # Centres given as a data frame.
+            value = value.to_numpy()
+        parameters[name] = flatten(value, arrays, f"{place}.{name}")
+    fitted = {
+        name: flatten(v, arrays, f"{place}.{name}") for name, v in vars(model).items() if _is_fitted(name)
+    }
+    return {"parameters": parameters, "fitted": fitted}
+
+
+def _is_fitted(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def rebuild(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The inverse of `flatten`. Classes check their own fields as they are built."""
+
+    def part(name: str) -> Any:
+        return rebuild(node[name], arrays)
+
+    def named(name: str) -> dict[str, Any]:
+        return {key: rebuild(item, arrays) for key, item in node[name].items()}
+
+    if isinstance(node, list):
+        return [rebuild(item, arrays) for item in node]
+    if not isinstance(node, dict):
+        return node
+    match node["type"]:
+        case "array":
+            return np.asarray(arrays[node["name"]], order=node.get("order", "C"))
+        case "scalar":
+            return part("value")[()]
+        case "float":
+            return float(node["value"])
+        case "tuple":
+            return tuple(part("items"))
+        case "dict":
+            return dict(zip(part("keys"), part("values"), strict=True))
+        case "strings":
+            return np.array(part("items"), dtype=str).reshape(node["shape"])
+        case "objects":
+            return np.fromiter(part("items"), dtype=object).reshape(node["shape"])
+        case "times":
+            if (unit := np.dtype(node["unit"])).kind not in "mM":
+                raise ValueError(f"{unit} is not a unit of time")
+            return part("value").view(unit)
+        case "csr":
+            matrix = sparse.csr_array((part("data"), part("indices"), part("indptr")), tuple(node["shape"]))
+            matrix.check_format(full_check=True)  # Compiled loops trust these indices.
+            return matrix
+        case "random_state":
+            generator = np.random.RandomState()
+            state = part("state")
+            if not 0 <= state[2] <= len(state[1]):
+                raise ValueError("the random state is out of range")
+            generator.set_state(state)
+            return generator
+    kind = class_named(node["type"])
+    if not issubclass(kind, BaseEstimator):
+        return kind(**named("fields"))
+    model = kind(**named("parameters"))
+    if stray := [name for name in node["fitted"] if not _is_fitted(name)]:
+        raise ValueError(f"{stray[0]!r} is not a fitted attribute")
+    vars(model).update(named("fitted"))
+    return model

@@ -1,0 +1,117 @@
+"""Files that hold numbers only: svmlight, .npy and .npz."""
+
+import re
+import shutil
+import zipfile
+import zlib
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from wellposed.tables.names import listing
+from wellposed.tables.workspace import InputError, Workspace, first_bytes
+
+_SVMLIGHT_LINE = re.compile(rb"\s*[-+.\deE]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]+)+\s*(#.*)?")
+_NUMPY_ERRORS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass
+class Arrays:
+    name: str
+    workspace: Workspace
+    X: Any
+    y: np.ndarray | None = None
+    is_svmlight: bool = False  # Then column i of X is the file's feature i, and the width is open.
+
+    def __post_init__(self) -> None:
+        if self.X.ndim != 2 or self.X.dtype.kind not in "biuf":
+            raise InputError(
+                f"{self.name}: the features must be a matrix of numbers, not {self.X.dtype} {self.X.shape}"
+            )
+        if self.y is not None and (self.y.ndim not in (1, 2) or len(self.y) != self.n_rows):
+            raise InputError(f"{self.name}: {self.n_rows} rows, but the target's shape is {self.y.shape}")
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.shape[0]
+
+    def check_finite(self) -> None:
+        for rows in self.workspace.blocks(self.n_rows, 1 if sparse.issparse(self.X) else self.X.shape[1]):
+            block = self.X[rows]
+            if not np.isfinite(block.data if sparse.issparse(block) else block).all():
+                cells = sparse.coo_array(block)
+                first = np.flatnonzero(~np.isfinite(cells.data))[0]
+                row, feature = rows.start + cells.row[first] + 1, cells.col[first] + (not self.is_svmlight)
+                raise InputError(
+                    f"{self.name}, row {row}, feature {feature}: {cells.data[first]} is not a finite number"
+                )
+
+
+def is_svmlight(path: Path) -> bool:
+    start = first_bytes(path, 1 << 20)
+    lines = (line for line in start.splitlines() if b":" in line and not line.startswith(b"#"))
+    first = next((line for line in start.splitlines() if line.strip() and not line.startswith(b"#")), b"")
+    # A row of zeros is a bare label, so the first pair may come later. A header is never a number.
+    return bool(re.match(rb"\s*[-+.\d]", first) and _SVMLIGHT_LINE.match(next(lines, b"")))
+
+
+def read_svmlight(path: Path, name: str, workspace: Workspace) -> Arrays:
+    from sklearn.datasets import load_svmlight_file  # Slow to import, and only this format needs it.
+
+    def error_in(lines: list[bytes]) -> Exception | None:
+        try:
+            load_svmlight_file(BytesIO(b"".join(lines)), zero_based=True)
+        except (ValueError, OverflowError) as error:
+            return error
+        return None
+
+    with path.open("rb") as file:
+        try:
+            X, y = load_svmlight_file(file, zero_based=True)
+            return Arrays(name, workspace, sparse.csr_array(X), y, is_svmlight=True)
+        except (ValueError, OverflowError) as error:
+            # scikit-learn does not say where it stopped.
+            file.seek(0)
+            line = 1
+            while (lines := list(islice(file, 1000))) and not error_in(lines):
+                line += len(lines)
+            line += next((n for n, text in enumerate(lines) if error_in([text])), 0)
+            raise InputError(f"{name}, line {line}: not valid svmlight: {error}") from None
+
+
+def read_numpy(path: Path, name: str, workspace: Workspace, training: bool) -> Arrays:
+    """A .npy matrix, or from a .npz `X` and `y`, or else its `_train` or `_test` pair."""
+    if not zipfile.is_zipfile(path) or first_bytes(path).startswith(b"\x93"):
+        return Arrays(name, workspace, map_array(path, name))
+    with zipfile.ZipFile(path) as archive:
+        members = {member.removesuffix(".npy").lower(): member for member in archive.namelist()}
+
+        def extract(key: str) -> np.ndarray:
+            # Unpacked to disk, since np.load would read the whole member into memory.
+            try:
+                with archive.open(members[key]) as source, (copy := workspace.new_path()).open("wb") as file:
+                    shutil.copyfileobj(source, file)
+            except _NUMPY_ERRORS as error:
+                raise InputError(f"{name}: the array {key!r} is damaged: {error}") from None
+            return map_array(copy, name)
+
+        part = "" if "x" in members else "_train" if training else "_test"
+        if f"x{part}" not in members:
+            raise InputError(f"{name}: expected an array 'X' or 'X{part}', but found {listing([*members])}")
+        if part:
+            workspace.tell(f"{name}: using X{part}.")
+        return Arrays(
+            name, workspace, extract(f"x{part}"), extract(f"y{part}") if f"y{part}" in members else None
+        )
+
+
+def map_array(path: Path, name: str) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except _NUMPY_ERRORS as error:
+        raise InputError(f"{name}: not a whole NumPy array of numbers or text: {error}") from None

@@ -1,0 +1,59 @@
+"""Guess what a column holds, and whether it is of any use for prediction."""
+
+import numpy as np
+
+from wellposed.tables.dates import is_date
+from wellposed.tables.names import key, words
+from wellposed.tables.numbers import is_number
+from wellposed.tables.table import Table
+
+_ROW_NAMES = {"key", "index", "idx", "unnamed:0", "row", "rowid", "rownames", "indexlevel0"}
+_POSTCODES = ("zip", "zipcode", "postcode", "postalcode")
+_SERIAL_DAYS = (36_526, 51_136)  # 2000 to 2040.
+_TIME_WORDS = {"t", "x", "time", "step", "period", "second", "minute", "hour", "day", "week", "month", "year"}
+
+
+def guess_kind(table: Table, column: int) -> str:
+    """One of "number", "date" and "text". A few odd cells do not change it: reading then names them."""
+    cells = table.samples[column]
+    if not cells:
+        return "text"
+    others = [] if column in table.typed_numbers else [cell for cell in cells if not is_number(cell)]
+    if not others and "date" in words(table.names[column]) and all(map(is_date, cells)):
+        return "date"  # 20240131, or a spreadsheet's count of days.
+    n_numbers = len(set(cells) - set(others))
+    if len(others) <= len(cells) / 10 or (len(others) == 1 < n_numbers):
+        return "number"
+    # A measurement with a few words, such as "<0.1" or "unknown", in many of its cells.
+    if n_numbers > 10 * len(set(others)):
+        return "number"
+    return "date" if 2 * sum(map(is_date, others)) > len(cells) else "text"
+
+
+def is_code(name: str) -> bool:
+    """True for a name such as "store_id", whose numbers have no order."""
+    return words(name)[-1:] == ["id"] or key(name).endswith(_POSTCODES)
+
+
+def is_row_identifier(name: str, values: np.ndarray) -> bool:
+    """Whole numbers that never repeat, and either count the rows or are named like an identifier."""
+    if len(values) < 3 or not np.array_equal(values, np.round(values)):
+        return False
+    if np.all(np.diff(values) == 1) and (values[0] in (0, 1) or key(name).endswith("id")):
+        return not _TIME_WORDS.intersection(word.removesuffix("s") for word in words(name))
+    return key(name) in _ROW_NAMES and len(np.unique(values)) == len(values)
+
+
+def may_be_serial_dates(values: np.ndarray) -> bool:
+    """True if every value is a plausible date in a spreadsheet's count of days."""
+    known = values[~np.isnan(values)]
+    return len(known) > 0 and _SERIAL_DAYS[0] <= known.min() and known.max() <= _SERIAL_DAYS[1]
+
+
+def unusable_text(table: Table, column: int) -> str | None:
+    """Why a text column cannot be a category, or None if it can."""
+    distinct, filled = table.n_distinct(column)
+    if distinct <= max(filled / 2, 1) or (distinct < 10 and distinct < filled):
+        return None
+    cells = table.samples[column]
+    return "free text" if sum(len(cell.split()) for cell in cells) > 3 * len(cells) else "identifier"

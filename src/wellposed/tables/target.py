@@ -1,0 +1,124 @@
+"""The column to predict, and whether that is regression or classification."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from wellposed.tables.arrays import Arrays, map_array
+from wellposed.tables.columns import distinct_levels, match_levels
+from wellposed.tables.kinds import guess_kind
+from wellposed.tables.names import counted, listing, tidy
+from wellposed.tables.numbers import MISSING
+from wellposed.tables.readers import Data
+from wellposed.tables.table import Table
+from wellposed.tables.workspace import InputError
+
+_MOST_INFERRED_CLASSES = 20
+
+
+@dataclass
+class Target:
+    names: list[str]
+    task: str
+    y: np.ndarray  # Only the rows that have a target.
+    rows: np.ndarray  # Their positions in the file.
+
+
+def read_target(
+    data: Data, names: list[str], task: str | None = None, classes: np.ndarray | None = None
+) -> Target:
+    """Read the target, inferring the `task` if it is None. A model's `classes` fix the labels' spelling."""
+    if isinstance(data, Table):
+        names, y, known = _from_table(data, names, task, classes)
+    else:
+        names, y, known = _from_arrays(data, names)
+    rows = np.flatnonzero(known)
+    if not len(rows):
+        raise InputError(f"{data.name}: no row has a value for {listing(names)}")
+    if len(rows) < data.n_rows:
+        data.workspace.tell(
+            f"{data.name}: left out {counted(data.n_rows - len(rows), 'row')} without a target."
+        )
+    y = np.asarray(y)[rows]
+    if not task and y.dtype.kind == "U" and len(np.unique(y)) > max(_MOST_INFERRED_CLASSES, len(y) / 2):
+        raise InputError(
+            f"{data.name}: the target holds text such as {str(y[0])[:60]!r}, and few values repeat; "
+            "write it as plain numbers, or pass --task classification"
+        )
+    task = task or ("classification" if _holds_classes(y, data) else "regression")
+    if task == "regression" and y.dtype.kind not in "biuf":
+        raise InputError(f"{data.name}: regression needs numbers, but the target holds {str(y[0])!r}")
+    if task == "classification" and y.ndim > 1:
+        raise InputError(f"{data.name}: classification takes one target, not {y.shape[1]}")
+    if task == "classification" and y.dtype.kind == "f":
+        y = y.astype(np.int64) if _whole(y) else y.astype(str)
+    return Target(names, task, y.astype(np.float64, copy=False) if task == "regression" else y, rows)
+
+
+def _from_table(
+    table: Table, names: list[str], task: str | None, classes: np.ndarray | None
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    if not table.n_rows:
+        raise InputError(f"{table.name}: there are no rows below the header")
+    if not names:
+        raise InputError(f"{table.name}: name the column to predict with --target: {listing(table.names)}")
+    columns = list(dict.fromkeys(map(table.find, names)))
+    names = [table.names[column] for column in columns]
+    if task == "regression" or len(columns) > 1:
+        is_text = False
+    elif classes is not None:
+        is_text = classes.dtype.kind not in "iuf"
+    else:
+        is_text = guess_kind(table, columns[0]) != "number"
+    if is_text:
+        return names, *_labels(table, columns[0], classes)
+    y = np.column_stack([table.numbers(column) for column in columns])
+    return names, y[:, 0] if len(columns) == 1 else y, ~np.isnan(y).any(axis=1)
+
+
+def _labels(table: Table, column: int, classes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    codes, texts = table.factorize(column)
+    texts = list(map(tidy, texts))
+    levels = [] if classes is None else list(map(str, classes))
+    # Among other two-letter codes, NA is North America or Namibia.
+    others = {text for text in texts + levels if text.lower() not in MISSING}
+    are_codes = all(len(text) == 2 and text.isupper() for text in others)
+    known = np.array([text.lower() not in MISSING or (text == "NA" and are_codes) for text in texts])
+    is_new = known & (match_levels(texts, levels) == len(levels))
+    levels += distinct_levels(texts, np.bincount(codes) * is_new)
+    return np.array([*levels, ""])[match_levels(texts, levels)][codes], known[codes]
+
+
+def _from_arrays(data: Arrays, names: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
+    if len(names) == 1 and os.path.isfile(names[0]):
+        y = map_array(data.workspace.unpack(names[0]), names[0])
+        data = Arrays(data.name, data.workspace, data.X, y)
+    elif names:
+        raise InputError(f"{data.name} has no named columns, and {names[0]!r} is not a .npy file of targets")
+    if data.y is None:
+        raise InputError(f"{data.name} holds no array 'y'; give a .npy file of targets with --target")
+    y = data.y[:, 0] if data.y.shape[1:] == (1,) else data.y
+    names = ["y"] if y.ndim == 1 else [f"y{n + 1}" for n in range(y.shape[1])]
+    if y.dtype.kind != "f":
+        return names, y.astype(str) if y.dtype.kind == "S" else y, np.ones(len(y), bool)
+    if np.isinf(y).any():
+        raise InputError(f"{data.name}, row {np.argwhere(np.isinf(y))[0, 0] + 1}: the target is infinite")
+    return names, y, ~np.isnan(y).reshape(len(y), len(names)).any(axis=1)
+
+
+def _whole(y: np.ndarray) -> bool:
+    return bool(np.all(y == np.round(y)) and np.abs(y).max() < 2**53)
+
+
+def _holds_classes(y: np.ndarray, data: Data) -> bool:
+    """Text, two whole numbers, or a few repeated whole numbers that count up from -1, 0 or 1."""
+    if y.ndim > 1 or y.dtype.kind not in "iuf":
+        return y.ndim == 1
+    if not _whole(y):
+        return False
+    values = np.unique(y)
+    counts_up = values[0] in (-1, 0, 1) and values[-1] - values[0] + 1 == len(values)
+    # svmlight files are mostly classification, and often have many classes.
+    few = len(values) <= _MOST_INFERRED_CLASSES or (isinstance(data, Arrays) and data.is_svmlight)
+    return len(values) == 2 or (counts_up and few and 2 < len(values) <= len(y) / 5)

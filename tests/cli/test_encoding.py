@@ -1,0 +1,120 @@
+"""Columns become the right features, in the same way at fit and at predict time."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.preprocessing import StandardScaler
+
+from wellposed.tables.encoding import learn_table_encoding
+from wellposed.tables.readers import read
+from wellposed.tables.target import read_target
+from wellposed.tables.workspace import Workspace
+
+
+@pytest.fixture
+def table():
+    with Workspace(10**9) as workspace:
+
+        def table(**columns):
+            pd.DataFrame(columns).to_csv("table.csv", index=False)
+            return read("table.csv", workspace, list(columns))
+
+        yield table
+
+
+def learn(data, n_train=None, **roles):
+    target = read_target(data, ["y"])
+    return learn_table_encoding(data, target, n_train or data.n_rows, roles, np.random.default_rng(0))
+
+
+def test_numbers_are_standardised_by_the_training_rows(table):
+    x = 1.7e9 + np.random.default_rng(0).normal(size=(30, 1))
+    x[3] = np.nan
+    _, X = learn(table(x=x[:, 0], y=np.arange(30) / 2), n_train=20)
+    np.testing.assert_allclose(X[:, :1], np.nan_to_num(StandardScaler().fit(x[:20]).transform(x)), atol=1e-5)
+    assert np.flatnonzero(X[:, 1]).tolist() == [3]
+
+
+def test_categories_match_in_any_case_and_an_unseen_one_is_average(table):
+    encoding, _ = learn(table(c=["ash", "ash", "elm", "oak"], y=[0.1, 0.2, 0.3, 0.4]))
+    X = encoding.features(table(extra=[1, 2, 3], C=[" OAK", "ash", "yew"]))
+    assert X.tolist() == [[0, 0, 1], [1, 0, 0], [0.5, 0.25, 0.25]]
+
+
+def test_short_codes_keep_their_case(table):
+    encoding, _ = learn(table(gene=["AA", "Aa", "aa"] * 3, y=np.arange(9) / 2))
+    assert encoding.columns[0].levels == ["AA", "Aa", "aa"]
+
+
+def test_many_levels_carry_their_mean_without_leaking_a_rows_own_target(table):
+    rng = np.random.default_rng(0)
+    shop, noise, effects = rng.integers(100, size=3000), rng.integers(1000, size=3000), rng.normal(size=100)
+    y = effects[shop] + 0.3 * rng.normal(size=3000)
+    data = table(shop_id=shop, tag=[f"t{n}" for n in noise], y=y)
+    encoding, X = learn(data)
+    assert X.shape == (3000, 2)
+    assert np.corrcoef(X[:, 0], effects[shop])[0, 1] > 0.99
+    assert abs(np.corrcoef(X[:, 1], y)[0, 1]) < 0.07
+    assert np.corrcoef(encoding.features(data)[:, 0], X[:, 0])[0, 1] > 0.99
+
+
+def test_dates_get_the_cycles_that_they_repeat(table):
+    days = pd.date_range("2024-01-01", periods=60)
+    encoding, X = learn(table(day=days, y=np.arange(60) / 2))
+    assert encoding.columns[0].periods == [7 * 86_400]
+    np.testing.assert_allclose(X[7:, 1:], X[:-7, 1:], atol=1e-9)
+    np.testing.assert_allclose(X[:, 0], (np.arange(60) - 29.5) / np.arange(60).std())
+
+
+def test_what_is_left_out(table):
+    n = np.arange(40)
+    data = table(
+        PassengerId=n * 7,
+        serial=n + 1,
+        day=n + 1,
+        amount_paid=n * n,
+        lines_of_code=n * 3,
+        email=[f"u{k}@example.org" for k in n],
+        review=[f"it was good {k} times over" for k in n],
+        same=5,
+        blank="",
+        y=n / 2,
+    )
+    encoding, _ = learn(data)
+    assert encoding.names == ["amount_paid", "day", "lines_of_code"]
+    assert encoding.left_out == {
+        "PassengerId": "identifier",
+        "serial": "identifier",
+        "email": "identifier",
+        "review": "free text",
+        "same": "constant",
+        "blank": "empty",
+    }
+    assert learn(data, number=["serial"], ignored=["DAY"])[0].names == [
+        "amount_paid",
+        "lines_of_code",
+        "serial",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "task"),
+    [
+        (["cat", "dog"], "classification"),
+        (["+", "-"], "classification"),
+        (["EU", "NA"], "classification"),
+        (["none", "mild"], "classification"),
+        ([-1, 1], "classification"),
+        ([0, 1, 2], "classification"),
+        ([0, 10, 20], "regression"),
+        ([0.5, 1.5], "regression"),
+    ],
+)
+def test_the_task_is_inferred(table, values, task):
+    target = read_target(table(x=range(10 * len(values)), y=values * 10), ["y"])
+    assert (target.task, target.y.tolist()) == (task, values * 10)
+
+
+def test_rows_without_a_target_are_dropped(table):
+    target = read_target(table(x=range(5), y=["yes", "", "no", "NA", "YES"]), ["y"])
+    assert (target.rows.tolist(), len(set(target.y))) == ([0, 2, 4], 2)
