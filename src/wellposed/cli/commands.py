@@ -89,7 +89,7 @@ def _load(path: str) -> TableModel:
 
 def _open_model(flags: Flags) -> TableModel:
     model = _load(flags.model)
-    model.estimator.set_params(**_resources(flags), verbose=0)
+    model.estimator.set_params(**_resources(flags))
     return model
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from wellposed.model_file.atomic import replacing
+from wellposed.atomic import replacing
 from wellposed.tables.database import connect, first_line, identifier, literal
 from wellposed.tables.model import TableModel
 from wellposed.tables.readers import Data

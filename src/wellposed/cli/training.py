@@ -1,6 +1,5 @@
 """From a data file and flags to a fitted model and its held-out score."""
 
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace as Flags
@@ -78,7 +77,7 @@ def _estimator(task: str, flags: Flags) -> Any:
         "time_budget": flags.time_budget,
         "precision": flags.precision,
         "random_state": flags.seed,
-        "verbose": int(not flags.quiet and sys.stderr.isatty()),
+        "verbose": False if flags.quiet else None,
     }
     if flags.length_scale is not None:
         given["kernel"] = BY_NAME[flags.kernel](length_scale=flags.length_scale)

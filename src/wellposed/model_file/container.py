@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from wellposed.model_file.atomic import replacing
+from wellposed.atomic import replacing
 from wellposed.model_file.checks import check_model
 from wellposed.model_file.tree import flatten, rebuild
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,11 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], place: str = "model") -> 
                 f"{place} is code, and a model file holds only data. Use a built-in kernel, "
                 "or pickle the model if you trust whoever can change the file."
             )
-        raise Unsavable(f"{place} is a {type(value).__name__}, which a model file cannot hold.")
+        raise Unsavable(
+            f"{place} is a {type(value).__name__}, which is not among the classes of model files."
+        )
+    if isinstance(value, Enum):
+        return {"type": name, "value": value.value}
     if isinstance(value, BaseEstimator):
         return {"type": name, **_flatten_estimator(value, arrays, place)}
     fields = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value) if field.init]
@@ -142,6 +147,8 @@ def rebuild(node: Any, arrays: dict[str, np.ndarray]) -> Any:
             generator.set_state(state)
             return generator
     kind = class_named(node["type"])
+    if issubclass(kind, Enum):
+        return kind(node["value"])
     if not issubclass(kind, BaseEstimator):
         return kind(**named("fields"))
     model = kind(**named("parameters"))

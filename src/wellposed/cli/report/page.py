@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from wellposed.atomic import replacing
 from wellposed.cli import summary
 from wellposed.cli.report import figures
 from wellposed.cli.scores import Evaluation
-from wellposed.model_file.atomic import replacing
 from wellposed.tables.names import counted
 
 _MOST_TARGETS = 8
