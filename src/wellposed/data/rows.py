@@ -81,6 +81,13 @@ def blocks(*sources: Rows) -> list[slice]:
     return slices(sources[0].shape[0], block_rows(*sources))
 
 
+def scan(source: Rows, function: Callable[[Points, int], Any]) -> list[Any]:
+    """`function(block, first_row)` for each block in order, run where the source keeps its rows."""
+    if hasattr(source, "scan"):
+        return source.scan(function)
+    return [function(source[rows], rows.start) for rows in blocks(source)]
+
+
 def densify(X: Any) -> Array:
     return X.toarray() if sparse.issparse(X) else X
 

@@ -120,7 +120,8 @@ class Engine(ABC):
         """K for rows X and centres Z. It may hold up to `cache_bytes` to make repeated products faster."""
 
     @abstractmethod
-    def basis(self, kernel: Kernel, Z: Points) -> Basis: ...
+    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:
+        """`exact` forbids an approximate T, for callers that take the basis's `metric` to be the identity."""
 
     @abstractmethod
     def symmetric(self, matrix: Array) -> Symmetric:
@@ -137,6 +138,9 @@ class Engine(ABC):
     @abstractmethod
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
         """The time that a normal product takes for each entry of K. Zero features: K is cached."""
+
+    def expect(self, entries: int) -> None:  # noqa: B027
+        """Hear how many entries of K the whole job has, before its small first steps are asked for."""
 
     def limits(self) -> AbstractContextManager[Any]:
         """A context in which libraries keep to this engine's share of the machine."""

@@ -30,6 +30,10 @@ class Kernel(Parameters, ABC):
     def check_features(self, n_features: int) -> None:
         """Raise a ValueError if the kernel cannot take points with this many features."""
 
+    def suits_float32(self, Z: Points) -> bool:
+        """Whether float32 can place points near these centres well within a length scale."""
+        return False
+
 
 @dataclass(eq=False, repr=False)
 class FormulaKernel(Kernel):
@@ -80,6 +84,9 @@ class FormulaKernel(Kernel):
         if self.statistic == "dot":
             return self.formula(self_statistic(self.embed(X), "dot"), np)
         return self.formula(np.zeros(X.shape[0]), np)
+
+    def suits_float32(self, Z: Points) -> bool:
+        return bool(self.anchor(Z).norms.max() < (1e3 if self.statistic == "cityblock" else 1e6))
 
     def check(self) -> None:
         scale = np.asarray(self.length_scale)

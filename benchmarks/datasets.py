@@ -1,0 +1,73 @@
+"""Real data for the benchmarks, from the folder that WELLPOSED_DATA names, and synthetic data."""
+
+import gzip
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+
+
+class Split(NamedTuple):
+    X_train: np.ndarray
+    y_train: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+
+
+def path(name):
+    """A file in the data folder. Raises FileNotFoundError, so that a benchmark can skip its case."""
+    file = Path(os.environ.get("WELLPOSED_DATA", "data")) / name
+    if not file.exists():
+        raise FileNotFoundError(f"{file} is missing: set WELLPOSED_DATA to the folder that holds it")
+    return file
+
+
+def load(name):
+    """A data set as it is stored, unscaled."""
+    if name == "fashion_mnist":
+        return Split(*_idx("train"), *_idx("t10k"))
+    with np.load(path(f"{name}.npz")) as arrays:
+        return Split(*(arrays[field] for field in Split._fields))
+
+
+def standardised(split):
+    """X and y shifted and scaled by the training mean and standard deviation."""
+
+    def scale(train, test):
+        mean, spread = train.mean(axis=0, dtype=float), train.std(axis=0, dtype=float)
+        return [
+            ((part - mean) / np.where(spread > 0, spread, 1)).astype(np.float32) for part in (train, test)
+        ]
+
+    (X_train, X_test), (y_train, y_test) = (
+        scale(split.X_train, split.X_test),
+        scale(split.y_train, split.y_test),
+    )
+    return Split(X_train, y_train, X_test, y_test)
+
+
+def synthetic(n_rows, n_features, n_outputs=1, n_test=2000, seed=0):
+    """Standard normal features, and a smooth target with noise of 0.1."""
+    rng = np.random.default_rng(seed)
+    directions = (rng.standard_normal((n_features, 8)) / np.sqrt(n_features)).astype(np.float32)
+    mixture = (rng.standard_normal((8, n_outputs)) / 2).astype(np.float32)
+
+    def draw(count):
+        X = rng.standard_normal((count, n_features), dtype=np.float32)
+        y = np.sin(X @ directions) @ mixture + rng.standard_normal((count, n_outputs), dtype=np.float32) / 10
+        return X, y[:, 0] if n_outputs == 1 else y
+
+    test = draw(n_test)
+    return Split(*draw(n_rows), *test)
+
+
+def _idx(part):
+    def read(kind, header):
+        return np.frombuffer(
+            gzip.decompress((FASHION_MNIST / f"{part}-{kind}-ubyte.gz").read_bytes()), "u1", -1, header
+        )
+
+    return read("images-idx3", 16).reshape(-1, 784).astype(np.float32) / 255, read("labels-idx1", 8)

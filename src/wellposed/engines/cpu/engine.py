@@ -1,0 +1,77 @@
+"""The CPU engine: which implementation serves which matrix, and what each costs."""
+
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from wellposed.data.rows import Array, Points, Rows
+from wellposed.engines.base import Basis, Engine, Precision, Symmetric
+from wellposed.engines.cpu.basis import FEATURE_ROWS, HostBasis
+from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, HostMatrix
+from wellposed.engines.cpu.symmetric import HostSymmetric
+from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
+from wellposed.kernels import Kernel
+from wellposed.kernels.base import FormulaKernel
+from wellposed.memory import available_memory, parse_size
+
+# NumPy computes this many entries in less time than importing Numba takes.
+COMPILE_ENTRIES = 2**23
+_FLOAT32_FLOPS_PER_THREAD = 2e11
+
+
+class CpuEngine(Engine):
+    def __init__(self, n_jobs: int | None = None, max_memory: float | str | None = None) -> None:
+        self.threads = Threads(thread_count(n_jobs))
+        self._max_memory = None if max_memory is None else parse_size(max_memory)
+        self.memory_name = "host memory" if max_memory is None else f"host memory (max_memory={max_memory!r})"
+        # Once one matrix has been worth compiling for, smaller ones use the compiled loop too.
+        self._compiles = False
+
+    @cached_property
+    def memory(self) -> int:  # type: ignore[override]
+        free = int(0.9 * available_memory())
+        return min(free, self._max_memory or free)
+
+    def matrix(
+        self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
+    ) -> HostMatrix:
+        if not isinstance(kernel, FormulaKernel):
+            return HostMatrix(
+                X, Z.shape[0], lambda rows: kernel(rows, Z), self.threads, cache_bytes, precision
+            )
+        anchors = kernel.anchor(Z)
+        self.expect(X.shape[0] * Z.shape[0])
+        if not self._compiles:
+            evaluate = partial(anchors.evaluate, kernel.formula)
+            return HostMatrix(X, Z.shape[0], evaluate, self.threads, cache_bytes, precision)
+        from wellposed.engines.cpu.fused import FusedMatrix
+
+        return FusedMatrix(kernel, X, anchors, precision, self.threads, cache_bytes, symmetric=X is Z)
+
+    def expect(self, entries: int) -> None:
+        self._compiles |= entries > COMPILE_ENTRIES
+
+    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:
+        return HostBasis(self, kernel, Z)
+
+    def symmetric(self, matrix: Array) -> Symmetric:
+        return HostSymmetric(matrix, self.threads, mirrored=True)
+
+    def basis_bytes(self, n_centers: int, precision: Precision) -> int:
+        factors = (12 if precision is np.float32 else 8) * n_centers**2
+        held_rows = max(FEATURE_ROWS, 64 * self.threads.count) * n_centers
+        chunks = 2 * self.threads.count * min(CHUNK_ENTRIES, 1024 * n_centers)
+        return factors + np.dtype(precision).itemsize * (held_rows + chunks)
+
+    def flop_seconds(self, precision: Precision) -> float:
+        return np.dtype(precision).itemsize / 4 / (_FLOAT32_FLOPS_PER_THREAD * self.threads.count)
+
+    def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
+        # In operations of a matrix product: the formula's cost, or that of reading an entry from memory.
+        formula = 50 if n_features == 0 else 20 if precision is np.float32 else 28
+        return self.flop_seconds(precision) * (formula + 2 * n_features + 4 * n_outputs)
+
+    def limits(self) -> AbstractContextManager[Any]:
+        return blas_threads(self.threads.count)

@@ -1,0 +1,167 @@
+"""K for a built-in kernel, through the compiled loop."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from wellposed.data.rows import Array, Rows, row_width
+from wellposed.engines.base import Precision
+from wellposed.engines.cpu import sweep
+from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, HostMatrix, Multiplier
+from wellposed.engines.cpu.packing import DensePacking, PackedRows, aligned, round_up, to_panels
+from wellposed.engines.cpu.threads import Threads
+from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.pairwise import Anchors
+
+# With more columns than this, BLAS on dense chunks is faster than the fused products.
+_MOST_FUSED_COLUMNS = 40
+# With fewer features than this, computing an entry is about as fast as reading it from memory.
+FEATURES_WORTH_CACHING = 40
+# Multiply-adds in one task: a few milliseconds, which hides Python's overhead.
+_TASK_WORK = 2**30
+
+
+class FusedMatrix(HostMatrix):
+    def __init__(
+        self,
+        kernel: FormulaKernel,
+        X: Rows,
+        anchors: Anchors,
+        precision: Precision,
+        threads: Threads,
+        cache_bytes: int,
+        symmetric: bool,
+    ) -> None:
+        super().__init__(
+            X, len(anchors.norms), partial(anchors.evaluate, kernel.formula), threads, cache_bytes, precision
+        )
+        self._symmetric = symmetric
+        self.packing: DensePacking
+        if sparse.issparse(anchors.points):
+            from wellposed.engines.cpu.sparse import SparsePacking
+
+            self.packing = SparsePacking(kernel, anchors, precision)
+        else:
+            self.packing = DensePacking(kernel, anchors, precision)
+        self.recipe = self.packing.recipe
+        self._sweep = sweep.sweep_for(self.recipe)
+        self._padded_centers = len(self.packing.panels) * self.recipe.panel
+        self._caches_entries = self.packing.work >= FEATURES_WORTH_CACHING
+        # A strip should stay in the L2 cache, unless streaming many features past it costs more.
+        self._strip_rows = 24 if self.packing.work < 128 else 96
+        self._packed: dict[tuple[int, int], PackedRows] = {}
+        self._strips: dict[tuple[int, int], Array] = {}
+
+    def chunks(self, n_columns: int) -> list[slice]:
+        if n_columns > _MOST_FUSED_COLUMNS:
+            return super().chunks(n_columns)
+        most = min(
+            _TASK_WORK // (self.shape[1] * (self.packing.work + 20)),
+            CHUNK_ENTRIES // 8 // row_width(self.X),
+            2**14,
+        )
+        least = 1 + 2**17 // self.shape[1]
+        return self.threads.split(self.shape[0], max(most, 192), least=least, multiple=self._strip_rows)
+
+    def multiplier(self, V: Array | None, n_columns: int) -> Multiplier:
+        kind = Multiplier if n_columns > _MOST_FUSED_COLUMNS else _FusedMultiplier
+        return kind(self, V)
+
+    def block(self, rows: slice) -> Array:
+        return super().block(rows) if self._caches_entries else self.compute_block(rows)
+
+    def compute_block(self, rows: slice) -> Array:
+        n, width = rows.stop - rows.start, self._padded_centers
+        block = aligned((round_up(n, self.recipe.rows), width), self.precision)
+        layout = (self._strip_rows * width, self.recipe.panel, width)
+        self._run(self.packing.pack(self.X[rows]), n, block.reshape(-1), layout)
+        return block[:n, : self.shape[1]]
+
+    def product(self, V: Array) -> Array:
+        if not self._symmetric or V.shape[1] > _MOST_FUSED_COLUMNS:
+            return super().product(V)
+        panels, step = self.to_panels(V), math.lcm(self.recipe.panel, 384)
+
+        def multiply(rows: slice) -> tuple[Array, Array]:
+            """Rows from the diagonal rightwards, which stand for the columns below it too."""
+            return self.sweep(rows, panels, V[rows].copy(), None, first_panel=rows.start // self.recipe.panel)
+
+        F, n = np.zeros(V.shape), self.shape[0]
+        chunks = [slice(start, min(start + step, n)) for start in range(0, n, step)]
+        for rows, (across, down) in zip(chunks, self.threads.map(multiply, chunks), strict=True):
+            F[rows] += across
+            F[rows.stop :] += down[rows.stop - rows.start :]
+        return F
+
+    def to_panels(self, V: Array) -> Array:
+        return to_panels(V, self.recipe.panel, self.precision)
+
+    def sweep(
+        self, rows: slice, V: Array | None, U: Array | None, gain: Array | None, first_panel: int = 0
+    ) -> tuple[Array, Array]:
+        """A multiplier's step, with V in panels, and from `first_panel` on."""
+        n, key = rows.stop - rows.start, (rows.start, rows.stop)
+        width = self._padded_centers - first_panel * self.recipe.panel
+        strip_size, packed = self._strip_rows * width, None
+        row_bytes = self._padded_centers * np.dtype(self.precision).itemsize
+        keeps = self._caches_entries and self.may_keep(rows, row_bytes)
+        strips = self._strips.get(key)
+        if strips is None or len(strips) != round_up(n, self._strip_rows) * width:
+            packed = self._packed.get(key) or self.packing.pack(self.X[rows])
+            if not self._caches_entries and self.may_keep(rows, packed.nbytes // n):
+                self._packed[key] = packed
+        whole = keeps or (packed is not None and packed.rest is not None)
+        if packed is not None:
+            size = round_up(n, self._strip_rows) * width if whole else 0 if U is None else strip_size
+            strips = aligned((size,), self.precision)
+        assert strips is not None
+        layout = (strip_size if whole else 0, self._strip_rows * self.recipe.panel, self.recipe.panel)
+        result = self._run(packed, n, strips, layout, V, U, gain, first_panel)
+        if keeps:
+            self._strips[key] = strips
+        return result
+
+    def _run(
+        self,
+        packed: PackedRows | None,
+        n: int,
+        strips: Array,
+        strides: tuple[int, int, int],
+        V: Array | None = None,
+        U: Array | None = None,
+        gain: Array | None = None,
+        first_panel: int = 0,
+    ) -> tuple[Array, Array]:
+        """Call the compiled loop on n rows. Without `packed`, the strips hold their kernel values."""
+        recipe, Z = self.recipe, self.packing.panels[first_panel:]
+        layout = (recipe.rows, self._strip_rows, *strides)
+        if packed is None:
+            X, contents = np.empty((0, 0), self.precision), sweep.KERNEL_VALUES
+        else:
+            X, contents = packed.points, self.packing.prefill(packed, strips, layout, first_panel)
+        V = np.empty((0, 0, 0), self.precision) if V is None else V[first_panel:]
+        U = np.empty((n, 0)) if U is None else U
+        F, adjoint = np.empty((n, V.shape[1])), np.zeros((len(Z), U.shape[1], recipe.panel))
+        scratch = (
+            aligned((V.shape[1], self._strip_rows, recipe.lanes), self.precision, fill=0),
+            np.empty((self._strip_rows, U.shape[1]), self.precision),
+            aligned(adjoint.shape, self.precision, fill=0),
+        )
+        gain = np.empty(0) if gain is None else gain
+        self._sweep(recipe, X, Z, strips, layout, contents, V, F, gain, U, adjoint, scratch)
+        by_center = adjoint.transpose(0, 2, 1).reshape(len(Z) * recipe.panel, U.shape[1])
+        return F, by_center[: self.shape[1] - first_panel * recipe.panel]
+
+
+class _FusedMultiplier(Multiplier):
+    matrix: FusedMatrix
+
+    def __init__(self, matrix: FusedMatrix, V: Array | None) -> None:
+        self.matrix = matrix
+        self.V = None if V is None else matrix.to_panels(V)
+
+    def __call__(self, rows: slice, U: Array | None = None, gain: Array | None = None) -> tuple[Any, Any]:
+        return self.matrix.sweep(rows, self.V, U, gain)

@@ -1,0 +1,91 @@
+"""Points in the order, scale and precision that the compiled loop reads."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wellposed.data.rows import Array, Points
+from wellposed.engines.base import Precision
+from wellposed.engines.cpu import sweep
+from wellposed.engines.cpu.recipe import Method, Recipe
+from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.pairwise import Anchors
+
+# The expanded distance is off by about ε‖z‖², so it serves only while the centres' squared norms,
+# in length scales, stay below these.
+_EXPANDABLE = {32: 1e3, 64: 1e4}
+_TYPICALLY_EXPANDABLE = 30
+# Coordinates are cut here, so that their squares stay finite in float32.
+_FARTHEST_FLOAT32 = 1e15
+
+
+class PackedRows(NamedTuple):
+    points: Array
+    rest: Any = None  # Sparse features, which are not in `points`.
+
+    @property
+    def nbytes(self) -> int:
+        return self.points.nbytes + (0 if self.rest is None else 2 * self.rest.data.nbytes)
+
+
+class DensePacking:
+    def __init__(self, kernel: FormulaKernel, anchors: Anchors, precision: Precision) -> None:
+        self.anchors, self.precision = anchors, precision
+        centers, bits = self.dense_part(anchors.points), np.finfo(precision).bits
+        method: Method = kernel.statistic
+        if method == "sqeuclidean" and not kernel.has_cusp:
+            norms = np.einsum("ij,ij->i", centers, centers)
+            if norms.max() < _EXPANDABLE[bits] and (bits == 64 or norms.mean() < _TYPICALLY_EXPANDABLE):
+                method = "expanded"
+        self.recipe = Recipe(kernel.formula, method, bits)
+        self.panels = to_panels(self._with_own_term(centers), self.recipe.panel, precision)
+        self.work = centers.shape[1]  # Multiply-adds for one entry of K.
+
+    def dense_part(self, points: Points) -> Array:
+        return points
+
+    def pack(self, X: Points) -> PackedRows:
+        return PackedRows(self._with_own_term(self.anchors.embed(X)))
+
+    def prefill(self, packed: PackedRows, strips: Array, layout: tuple[int, ...], first_panel: int) -> int:
+        """Write any part of the statistic that the loop cannot compute, and say what the strips hold."""
+        return sweep.NOTHING
+
+    def _with_own_term(self, points: Array) -> Array:
+        """Whole tiles of rows, with a last column for the term that belongs to each point alone."""
+        n, n_features = points.shape
+        packed = np.zeros((round_up(n, self.recipe.rows), n_features + 1), self.precision)
+        coordinates = packed[:n, :-1]
+        expanded = self.recipe.method == "expanded"
+        with np.errstate(over="ignore"):
+            np.multiply(points, math.sqrt(-2 / self.recipe.unit) if expanded else 1.0, out=coordinates)
+        if self.recipe.bits == 32 and self.recipe.method != "dot":
+            packed.clip(-_FARTHEST_FLOAT32, _FARTHEST_FLOAT32, out=packed)
+        if expanded:
+            packed[:n, -1] = -0.5 * np.einsum("ij,ij->i", coordinates, coordinates, dtype=float)
+        return packed
+
+
+def to_panels(by_center: Array, width: int, precision: Precision) -> Array:
+    """From centres × columns to panels × columns × `width`, padded with zeros."""
+    (full, extra), n_columns = divmod(len(by_center), width), by_center.shape[1]
+    panels = aligned((full + (extra > 0), n_columns, width), precision, fill=0)
+    panels[:full] = by_center[: full * width].reshape(full, width, n_columns).transpose(0, 2, 1)
+    panels[full:, :, :extra] = by_center[full * width :].T
+    return panels
+
+
+def aligned(shape: tuple[int, ...], precision: Precision, fill: float | None = None) -> Array:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(precision).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    skip = -raw.__array_interface__["data"][0] % 64
+    array = raw[skip : skip + size].view(precision).reshape(shape)
+    if fill is not None:
+        array.fill(fill)
+    return array
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -1,0 +1,167 @@
+"""Vector arithmetic that appends LLVM instructions, so that a kernel's formula can run on it."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+
+_I32 = ir.IntType(32)
+
+
+@cache
+def processor() -> tuple[str, str, str]:
+    """The architecture, model and features that Numba compiles for."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+def has_feature(name: str) -> bool:
+    return f"+{name}" in processor()[2].split(",")
+
+
+def register_bytes() -> int:
+    return 64 if has_feature("avx512dq") else 32 if has_feature("avx") else 16
+
+
+@cache
+def _exp2_polynomial(degree: int, low: float) -> list[float]:
+    """Coefficients of 2ᶠ for f in [low, low + 1], highest first, and exactly 1 at zero."""
+    f = low + (1 + np.cos(np.linspace(0, np.pi, 256))) / 2
+    powers = np.vander(f, degree + 1)[:, :-1] / np.exp2(f)[:, None]
+    wanted = -np.expm1(-f * math.log(2))
+    fit = np.linalg.lstsq(powers, wanted)[0]
+    fit += np.linalg.lstsq(powers, wanted - powers @ fit)[0]
+    return [*fit, 1.0]
+
+
+class Simd:
+    """Makes vectors of one precision. It is also the namespace `m` of a formula."""
+
+    def __init__(self, builder: Any, bits: int) -> None:
+        self.builder, self.bits = builder, bits
+        self.lanes = 8 * register_bytes() // bits
+        self.type = self.vector_type(bits)
+
+    @staticmethod
+    def vector_type(bits: int) -> Any:
+        return ir.VectorType(ir.FloatType() if bits == 32 else ir.DoubleType(), 8 * register_bytes() // bits)
+
+    def constant(self, number: float) -> Any:
+        return self.type([float(np.float32(number) if self.bits == 32 else number)] * self.lanes)
+
+    def load(self, address: Any, offset: int = 0) -> "Vector":
+        return Vector(self, self.builder.load(self._at(address, offset), align=self.bits // 8, typ=self.type))
+
+    def store(self, vector: "Vector", address: Any, offset: int = 0) -> None:
+        self.builder.store(vector.value, self._at(address, offset), align=self.bits // 8)
+
+    def broadcast(self, address: Any) -> "Vector":
+        first = self.builder.insert_element(self.type(ir.Undefined), self.builder.load(address), _I32(0))
+        zeros = ir.VectorType(_I32, self.lanes)([0] * self.lanes)
+        return Vector(self, self.builder.shuffle_vector(first, first, zeros))
+
+    def total(self, x: "Vector") -> Any:
+        scalar = self.type.element
+        name = f"llvm.vector.reduce.fadd.v{self.lanes}f{self.bits}"
+        return self._call(name, scalar, scalar(0), x.value, fastmath=("reassoc",))
+
+    def abs(self, x: "Vector") -> "Vector":
+        return Vector(self, self._generic("fabs", x.value))
+
+    def sqrt(self, x: "Vector") -> "Vector":
+        # An expanded squared distance can round to just below zero.
+        value, zero = x.value, self.constant(0)
+        positive = self.builder.select(self.builder.fcmp_ordered(">", value, zero), value, zero)
+        return Vector(self, self._generic("sqrt", positive))
+
+    def exp(self, x: "Vector") -> "Vector":
+        """eˣ for x ≤ 0. Tiny values become zero, since products with them would be slow subnormals."""
+        power = (x * math.log2(math.e)).value
+        visible = self.builder.fcmp_ordered(">", power, self.constant(-40 if self.bits == 32 else -200))
+        value = self._exp2_avx512(power) if register_bytes() == 64 else self._exp2(power)
+        return Vector(self, self.builder.select(visible, value, self.constant(0)))
+
+    def _exp2(self, power: Any) -> Any:
+        b, mantissa_bits = self.builder, 23 if self.bits == 32 else 52
+        integers = ir.VectorType(ir.IntType(self.bits), self.lanes)
+        # Adding this rounds to a whole number, and leaves it in the lowest bits.
+        rounder = self.constant(1.5 * 2**mantissa_bits)
+        rounded = b.fadd(power, rounder)
+        fraction = self._polynomial(b.fsub(power, b.fsub(rounded, rounder)), low=-0.5)
+        exponent = b.shl(b.bitcast(rounded, integers), integers([mantissa_bits] * self.lanes))
+        return b.bitcast(b.add(b.bitcast(fraction, integers), exponent), self.type)
+
+    def _exp2_avx512(self, power: Any) -> Any:
+        def instruction(name: str, *operands: Any) -> Any:
+            name = f"llvm.x86.avx512.mask.{name}.{'ps' if self.bits == 32 else 'pd'}.512"
+            every_lane, current_rounding = ir.IntType(self.lanes)(-1), _I32(4)
+            return self._call(name, self.type, *operands, self.constant(0), every_lane, current_rounding)
+
+        round_down = _I32(9)
+        fraction = self._polynomial(instruction("reduce", power, round_down), low=0)
+        return instruction("scalef", fraction, power)
+
+    def _polynomial(self, f: Any, low: float) -> Any:
+        first, *rest = _exp2_polynomial(5 if self.bits == 32 else 11, low)
+        value = self.constant(first)
+        for coefficient in rest:
+            value = self._generic("fmuladd", value, f, self.constant(coefficient))
+        return value
+
+    def _at(self, address: Any, offset: int) -> Any:
+        return self.builder.bitcast(
+            self.builder.gep(address, [_I32(offset * self.lanes)]), self.type.as_pointer()
+        )
+
+    def _generic(self, name: str, *operands: Any) -> Any:
+        return self._call(f"llvm.{name}.v{self.lanes}f{self.bits}", self.type, *operands)
+
+    def _call(self, name: str, result: Any, *operands: Any, **options: Any) -> Any:
+        signature = ir.FunctionType(result, [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, operands, **options)
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A register times a constant. Constant factors are gathered, and cost nothing when they cancel."""
+
+    simd: Simd
+    register: Any
+    factor: float = 1.0
+
+    @property
+    def value(self) -> Any:
+        if math.isclose(self.factor, 1, rel_tol=1e-15):
+            return self.register
+        return self.simd.builder.fmul(self.register, self.simd.constant(self.factor), flags=("contract",))
+
+    def _combine(self, instruction: str, other: "Vector | float") -> "Vector":
+        operand = other.value if isinstance(other, Vector) else self.simd.constant(other)
+        # "contract" lets a product and a sum become one fused multiply-add.
+        return Vector(
+            self.simd, getattr(self.simd.builder, instruction)(self.value, operand, flags=("contract",))
+        )
+
+    def __add__(self, other: "Vector | float") -> "Vector":
+        return self._combine("fadd", other)
+
+    def __sub__(self, other: "Vector | float") -> "Vector":
+        return self._combine("fsub", other)
+
+    def __mul__(self, other: "Vector | float") -> "Vector":
+        if isinstance(other, Vector):
+            return self._combine("fmul", other)
+        return Vector(self.simd, self.register, self.factor * other)
+
+    def __truediv__(self, other: "Vector | float") -> "Vector":
+        return self._combine("fdiv", other)
+
+    def __neg__(self) -> "Vector":
+        return self * -1.0
+
+    __radd__, __rmul__ = __add__, __mul__

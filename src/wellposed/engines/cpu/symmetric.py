@@ -1,0 +1,68 @@
+"""Solving with a symmetric matrix that may be singular to working precision."""
+
+import numpy as np
+from scipy import linalg
+
+from wellposed.data.rows import Array
+from wellposed.engines.base import LinearMap, Symmetric
+from wellposed.engines.cpu import triangles
+from wellposed.engines.cpu.threads import Threads
+
+NOT_DEFINITE = "The kernel is not positive semi-definite, or its values overflow float64."
+_EPSILON = np.finfo(float).eps
+# A pivot that cancels to less than this share of its diagonal entry has too few digits left.
+_LEAST_PIVOT = 1e-10
+
+
+class HostSymmetric(Symmetric):
+    def __init__(self, lower: Array, threads: Threads, *, mirrored: bool, rounding: float = _EPSILON) -> None:
+        """`mirrored` says that the upper triangle is ours too, and holds the same values."""
+        self._lower, self._threads, self._mirrored, self._rounding = lower, threads, mirrored, rounding
+        self._diagonal = lower.diagonal().copy()
+
+    def dense(self) -> Array:
+        half = np.tril(self._lower.T if self._mirrored else self._lower, -1)
+        matrix = half + half.T
+        np.fill_diagonal(matrix, self._diagonal)
+        return matrix
+
+    def solve(self, penalty: Array, B: Array) -> Array:
+        if np.ptp(penalty) > 0:
+            return _solve_spectrally(self.dense(), penalty, B)
+        may_fail = penalty[0] < _LEAST_PIVOT * self._diagonal.max()
+        original = self.dense() if may_fail and not self._mirrored else None
+        diagonal = self._diagonal + penalty[0]
+        if self._factorize(diagonal) and np.all(self._lower.diagonal() ** 2 > _LEAST_PIVOT * diagonal / 2):
+            return self._apply_inverse(B)
+        if original is None and not self._mirrored:
+            raise ValueError(NOT_DEFINITE)
+        return _solve_spectrally(self.dense() if original is None else original, penalty, B)
+
+    def inverse(self, penalty: float) -> LinearMap:
+        # Independent errors of relative size ε in the entries move an eigenvalue by about ε √size.
+        margin = 4 * np.sqrt(len(self._lower)) * self._rounding * self._diagonal
+        floor = 4 * np.sqrt(len(self._lower)) * _EPSILON * self._diagonal.max()
+        if not self._factorize(self._diagonal + margin + (max(penalty, floor) or 1.0)):
+            raise ValueError(NOT_DEFINITE)
+        return self._apply_inverse
+
+    def _factorize(self, diagonal: Array) -> bool:
+        np.fill_diagonal(self._lower, diagonal)
+        return triangles.cholesky(self._lower, self._threads)
+
+    def _apply_inverse(self, B: Array) -> Array:
+        half = triangles.divide(self._lower, B, self._threads)
+        return triangles.divide(self._lower, half, self._threads, transposed=True)
+
+
+def _solve_spectrally(matrix: Array, penalty: Array, B: Array) -> Array:
+    """The minimum-norm solution, without the directions whose eigenvalues are rounding error."""
+    if not np.isfinite(matrix).all():
+        raise ValueError(NOT_DEFINITE)
+    values, vectors = linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    if values[0] < -1e-5 * max(values[-1], 1e-9):
+        raise ValueError(NOT_DEFINITE)
+    noise = max(np.sqrt(len(values)) * _EPSILON * values[-1], -2 * values[0])
+    first = np.searchsorted(values, noise, side="right")
+    vectors = vectors[:, first:]
+    return vectors @ (vectors.T @ B / (values[first:, None] + penalty))

@@ -1,0 +1,170 @@
+"""Operations on a tile of K that is held in registers: a few rows by one panel of centres.
+
+Each runs at compile time, where its Python loops unroll into straight-line vector code.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from wellposed.engines.cpu.recipe import Recipe
+from wellposed.engines.cpu.simd import Simd, Vector
+
+Tile: TypeAlias = list[list[Vector]]
+
+
+class TileType(types.Type):
+    def __init__(self, recipe_type: Any) -> None:
+        self.recipe = recipe_type.recipe
+        super().__init__(f"tile_{recipe_type.name}")
+
+
+@register_model(TileType)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: TileType) -> None:
+        super().__init__(manager, tile, _registers(tile.recipe))
+
+
+def _registers(recipe: Recipe) -> Any:
+    return ir.ArrayType(ir.ArrayType(Simd.vector_type(recipe.bits), recipe.vectors), recipe.rows)
+
+
+class Emitter(Simd):
+    """Reads and writes Numba's arrays for a recipe."""
+
+    def __init__(self, context: Any, builder: Any, recipe: Recipe) -> None:
+        super().__init__(builder, recipe.bits)
+        self.context, self.recipe = context, recipe
+
+    def address(self, array: tuple[Any, Any], *index: Any) -> Any:
+        kind, value = array
+        index = tuple(cgutils.intp_t(i) if isinstance(i, int) else i for i in index)
+        handle = self.context.make_array(kind)(self.context, self.builder, value)
+        return cgutils.get_item_pointer(self.context, self.builder, kind, handle, index)
+
+    def panel(self, array: Any, *index: Any) -> list[Vector]:
+        start = self.address(array, *index)
+        return [self.load(start, v) for v in range(self.recipe.vectors)]
+
+    def set_panel(self, vectors: list[Vector], array: Any, *index: Any) -> None:
+        start = self.address(array, *index)
+        for v, vector in enumerate(vectors):
+            self.store(vector, start, v)
+
+    def each_row(self, first: Any, stride: Any = None) -> list[Any]:
+        b, stride = self.builder, stride or cgutils.intp_t(1)
+        return [b.add(first, b.mul(cgutils.intp_t(r), stride)) for r in range(self.recipe.rows)]
+
+    def column(self, array: Any, row: Any, column: Any) -> list[Vector]:
+        """One entry of each of the tile's rows, in every lane."""
+        return [self.broadcast(self.address(array, r, column)) for r in self.each_row(row)]
+
+    def unpack(self, kind: Any, value: Any) -> Any:
+        if isinstance(kind, TileType):
+            rows = cgutils.unpack_tuple(self.builder, value)
+            return [[Vector(self, v) for v in cgutils.unpack_tuple(self.builder, row)] for row in rows]
+        if isinstance(kind, types.Integer):
+            return self.context.cast(self.builder, value, kind, types.intp)
+        return kind, value
+
+    def pack(self, tile: Tile) -> Any:
+        rows = [cgutils.pack_array(self.builder, [vector.value for vector in row]) for row in tile]
+        return cgutils.pack_array(self.builder, rows)
+
+
+def _operation(emit: Callable[..., Any]) -> Any:
+    """Make `emit(emitter, ...)` callable from compiled code, as `emit(recipe, ...)`."""
+    returns = emit.__annotations__["return"]
+
+    def declare(_typing: Any, recipe: Any, *kinds: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            emitter = Emitter(context, builder, recipe.recipe)
+            result = emit(emitter, *map(emitter.unpack, signature.args[1:], values[1:]))
+            return emitter.pack(result) if returns is Tile else result
+
+        scalar = types.float32 if recipe.recipe.bits == 32 else types.float64
+        result = TileType(recipe) if returns is Tile else scalar if returns is float else types.void
+        return result(recipe, *kinds), generate
+
+    parameters = inspect.signature(emit).parameters.values()
+    typing_context = inspect.Parameter("_typing", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    declare.__signature__ = inspect.Signature([typing_context, *parameters])  # type: ignore[attr-defined]
+    declare.__name__ = emit.__name__
+    return intrinsic(declare)
+
+
+@_operation
+def start(e: Emitter, X: Any, row: Any, Z: Any, panel: Any, last: Any) -> Tile:
+    """Begin the statistic from the terms that belong to one point alone, kept as the last feature."""
+    return [[x + z for z in e.panel(Z, panel, last, 0)] for x in e.column(X, row, last)]
+
+
+@_operation
+def add_feature(e: Emitter, tile: Tile, X: Any, row: Any, Z: Any, panel: Any, feature: Any) -> Tile:
+    zs = e.panel(Z, panel, feature, 0)
+    xs = e.column(X, row, feature)
+    return [
+        [e.recipe.step(total, x, z) for total, z in zip(totals, zs, strict=True)]
+        for totals, x in zip(tile, xs, strict=True)
+    ]
+
+
+@_operation
+def add_stored(e: Emitter, tile: Tile, strip: Any, at: Any, stride: Any) -> Tile:
+    return [
+        [total + stored for total, stored in zip(totals, e.panel(strip, place), strict=True)]
+        for totals, place in zip(tile, e.each_row(at, stride), strict=True)
+    ]
+
+
+@_operation
+def finish(e: Emitter, tile: Tile) -> Tile:
+    return [[e.recipe.finish(total, e) for total in totals] for totals in tile]
+
+
+@_operation
+def load(e: Emitter, strip: Any, at: Any, stride: Any) -> Tile:
+    return [e.panel(strip, place) for place in e.each_row(at, stride)]
+
+
+@_operation
+def store(e: Emitter, tile: Tile, strip: Any, at: Any, stride: Any) -> None:
+    for values, place in zip(tile, e.each_row(at, stride), strict=True):
+        e.set_panel(values, strip, place)
+
+
+@_operation
+def add_product(e: Emitter, tile: Tile, V: Any, panel: Any, output: Any, sums: Any, row: Any) -> None:
+    """sums += tile V, left as one partial sum a lane."""
+    vs = e.panel(V, panel, output, 0)
+    for values, r in zip(tile, e.each_row(row), strict=True):
+        place = e.address(sums, output, r, 0)
+        e.store(_add_products(e.load(place), values, vs), place)
+
+
+@_operation
+def take_sum(e: Emitter, sums: Any, output: Any, row: Any) -> float:
+    """Add up the lanes of one partial sum, and clear it."""
+    place = e.address(sums, output, row, 0)
+    total = e.total(e.load(place))
+    e.store(Vector(e, e.constant(0)), place)
+    return total
+
+
+@_operation
+def add_adjoint(e: Emitter, tile: Tile, U: Any, row: Any, output: Any, sums: Any, panel: Any) -> None:
+    """sums += tileᵀ U."""
+    us = e.column(U, row, output)
+    before = e.panel(sums, panel, output, 0)
+    after = [_add_products(total, [values[v] for values in tile], us) for v, total in enumerate(before)]
+    e.set_panel(after, sums, panel, output, 0)
+
+
+def _add_products(total: Vector, xs: list[Vector], ys: list[Vector]) -> Vector:
+    return reduce(lambda partial, pair: partial + pair[0] * pair[1], zip(xs, ys, strict=True), total)

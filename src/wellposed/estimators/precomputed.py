@@ -1,0 +1,30 @@
+"""A precomputed kernel, fitted as a kernel on row numbers."""
+
+import dataclasses
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array, densify
+from wellposed.kernels import Custom
+from wellposed.selection.settings import Settings
+
+
+def by_row_number(settings: Settings, data: Dataset) -> tuple[Settings, Dataset]:
+    gram = data.X
+    if data.n_rows != data.n_features:
+        raise ValueError(
+            f"With kernel='precomputed', X must be the square kernel matrix, not shape {gram.shape}."
+        )
+    if hasattr(settings.centers, "shape") and settings.centers.shape:
+        raise ValueError("With kernel='precomputed', centers must be 'auto', 'all' or a count.")
+
+    def look_up(A: Array, B: Array) -> Array:
+        rows, order = np.unique(A[:, 0].astype(np.intp), return_inverse=True)
+        return densify(gram[rows][:, B[:, 0].astype(np.intp)])[order]
+
+    numbers = np.arange(data.n_rows)[:, None]
+    corner = look_up(*[numbers[:: 1 + data.n_rows // 256]] * 2).astype(float)
+    if abs(corner - corner.T).max() > 1e-4 * abs(corner).max():
+        raise ValueError("With kernel='precomputed', X must be symmetric.")
+    return dataclasses.replace(settings, kernel=Custom(look_up)), dataclasses.replace(data, X=numbers)

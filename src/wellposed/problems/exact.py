@@ -1,0 +1,124 @@
+"""Least squares with every row as a centre."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array, slices
+from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision
+from wellposed.kernels import Kernel
+from wellposed.problems.learning import LearningProblem
+from wellposed.problems.model import Model
+
+_PROBE_ROWS = 256
+
+
+class ExactProblem(LearningProblem):
+    """The dual form, with G = P S K S P.
+
+    S holds the square roots of the rows' shares of the weight. P projects out the constant function if
+    there is an intercept.
+    """
+
+    dual = True
+
+    def __init__(
+        self, data: Dataset, kernel: Kernel, penalty: ArrayLike, engine: Engine, **options: Any
+    ) -> None:
+        data = data.in_memory()
+        super().__init__(data, kernel, data.X, penalty, engine, **options)
+        self.roots = np.sqrt(data.row_weights() / data.moments.total_weight)[:, None]
+
+    @cached_property
+    def rhs(self) -> Array:  # type: ignore[override]
+        return self.roots * (self.data.targets() - self.offset) / self.scale
+
+    @cached_property
+    def kernel_mean(self) -> Array:
+        """The weighted mean of K's rows, or zeros without an intercept."""
+        if not self.fit_intercept:
+            return np.zeros(self.data.n_rows)
+        return self.best_matrix.product(self.data.n_rows * self.roots**2)[:, 0] / self.data.n_rows
+
+    def project(self, V: Array) -> Array:
+        return V - self.roots * np.einsum("i,ij->j", self.roots[:, 0], V) if self.fit_intercept else V
+
+    def apply(self, V: Array) -> Array:
+        return self._apply(self.matrix, V)
+
+    def residual(self, x: Array) -> Array:
+        return self.rhs - self._apply(self.best_matrix, x) - self.penalty * x
+
+    def _apply(self, matrix: KernelMatrix, V: Array) -> Array:
+        return self.project(self.roots * matrix.product(self.roots * self.project(V)))
+
+    def dense(self) -> Array:
+        """G, in float64."""
+        G = self._new_matrix(np.float64, 0).dense()
+        shares = self.roots[:, 0] ** 2
+        self.kernel_mean = np.einsum("i,ij->j", shares, G) * self.fit_intercept
+        half_centered = self.kernel_mean - self.kernel_mean @ shares / 2
+        for rows in slices(len(G), 1 + 2**15 // len(G)):
+            if self.fit_intercept:
+                G[rows] -= half_centered[rows, None] + half_centered
+            G[rows] *= shares[0] if self.data.weights is None else self.roots[rows] * self.roots.T
+        return G
+
+    def solve_directly(self) -> Array:
+        return self.engine.symmetric(self.dense()).solve(self.penalty, self.rhs)
+
+    def preconditioner(self, rows: int) -> LinearMap:
+        """The inverse of a Nyström approximation of G, by Woodbury's identity. It stores nothing n × rows."""
+        landmarks = self.data.sample(max(rows, 1), self.rng(1)).X[:]
+        basis = self.engine.basis(self.kernel, landmarks)
+        inputs = Dataset(self.data.X, np.zeros((self.data.n_rows, 1)), self.data.weights)
+        covariance = basis.covariance(inputs, np.float64, centered=self.fit_intercept)
+        # The captured part of the spectrum is moved in among the part that the landmarks miss.
+        probe = self._probe()
+        features = basis.whiten(self.engine.matrix(self.kernel, probe, basis.centers).dense().T)
+        diagonal = self.kernel.diagonal(probe).mean()
+        missed = max(0.0, diagonal - np.mean(np.sum(features**2, axis=0)))
+        level = self.typical_penalty + _LEVEL * missed / self.data.n_rows + 1e-11 * (diagonal or 1.0)
+        inverse = covariance.matrix.inverse(level)
+        matrix = self.engine.matrix(
+            self.kernel, self.data.X, basis.centers, cache_bytes=self.cache_bytes // 2
+        )
+
+        def precondition(R: Array) -> Array:
+            R = self.project(R)
+            C = basis.coefficients(inverse(basis.whiten(matrix.adjoint(self.roots * R))))
+            return (R - self.project(self.roots * matrix.product(C))) / level
+
+        return precondition
+
+    def model(self, x: Array) -> Model:
+        coefficients = self.roots * self.project(x) * self.scale
+        return Model(self.kernel, self.centers, coefficients, self.offset - self.kernel_mean @ coefficients)
+
+    def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix:
+        return self.engine.matrix(self.kernel, self.centers, self.centers, precision, cache_bytes=cache_bytes)
+
+    def _probe(self) -> Any:
+        return self.data.sample(_PROBE_ROWS, self.rng(2)).X[:]
+
+    def _product_error(self, x: Array) -> Array:
+        """The squared norm of what float32 adds to G x."""
+        rough, exact = self._both_products(self._probe(), self.centers, self.roots * self.project(x))
+        return np.mean((rough - exact) ** 2, axis=0)
+
+    def _float32_resolves(self) -> bool:
+        x = self.rng(3).standard_normal((self.data.n_rows, 1))
+        return bool(np.sqrt(self._product_error(x / np.linalg.norm(x))[0]) < 0.02 * self.resolution)
+
+    def rounding_excess(self, x: Array, precondition: LinearMap) -> Array:
+        return (
+            self._product_error(x)
+            if self.precision is np.float32
+            else super().rounding_excess(x, precondition)
+        )
+
+
+_LEVEL = 1.0

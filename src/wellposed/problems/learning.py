@@ -1,0 +1,110 @@
+"""What the exact and the Nyström problem share: scaled data, and the choice of arithmetic."""
+
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array, Points
+from wellposed.engines.base import Engine, KernelMatrix, Precision
+from wellposed.engines.cpu.engine import COMPILE_ENTRIES
+from wellposed.kernels import Kernel
+from wellposed.problems.base import Problem
+from wellposed.problems.model import Model
+
+
+class LearningProblem(Problem):
+    """Minimise Σ wᵢ (f(xᵢ) − yᵢ)² / Σ wᵢ + λ‖f‖² over the span of some centres, plus any intercept.
+
+    The solver sees targets that are shifted by `offset` and divided by `scale`, so that their size
+    affects neither its arithmetic nor its stopping.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        kernel: Kernel,
+        centers: Points,
+        penalty: ArrayLike,
+        engine: Engine,
+        *,
+        fit_intercept: bool = True,
+        precision: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        self.data, self.kernel, self.centers, self.engine = data, kernel, centers, engine
+        self.penalty = np.broadcast_to(np.asarray(penalty, dtype=float), data.n_outputs)
+        self.fit_intercept, self.allowed_precision, self.seed = fit_intercept, precision, seed
+        _, mean, variance = data.moments
+        self.offset = mean if fit_intercept else np.zeros_like(mean)
+        size = np.hypot(np.sqrt(variance), mean - self.offset)
+        self.scale = np.where(size > 0, size, 1.0)
+        self._energy = (size > 0).astype(float)
+        # The least eigenvalue of G that shapes the answer. An early-stopped solver may set its own.
+        self.resolution = float(self.penalty.min())
+        # Memory that the solver will hold, which K's cache must leave free.
+        self.reserved_bytes = 0
+        engine.expect(data.n_rows * centers.shape[0])
+
+    @property
+    def energy(self) -> Array:
+        return self._energy
+
+    @property
+    def typical_penalty(self) -> float:
+        """One penalty for a preconditioner that serves all outputs."""
+        return float(np.sqrt(self.penalty.min() * self.penalty.max()))
+
+    @cached_property
+    def precision(self) -> Precision:
+        """The arithmetic of products with K."""
+        if self.allowed_precision != "auto":
+            return np.float32 if self.allowed_precision == "float32" else np.float64
+        large = self.data.n_rows * self.centers.shape[0] > COMPILE_ENTRIES
+        fast = large and self.kernel.suits_float32(self.centers) and self._float32_resolves()
+        return np.float32 if fast else np.float64
+
+    @property
+    def cache_bytes(self) -> int:
+        return max(0, self.engine.memory - self.reserved_bytes) // 2
+
+    @cached_property
+    def matrix(self) -> KernelMatrix:
+        return self._new_matrix(self.precision, self.cache_bytes)
+
+    @property
+    def best_matrix(self) -> KernelMatrix:
+        """K in float64, unless the user has asked for float32."""
+        if self.precision is np.float64 or self.allowed_precision == "float32":
+            return self.matrix
+        return self._new_matrix(np.float64, 0)
+
+    def raise_precision(self) -> bool:
+        if self.precision is np.float64 or self.allowed_precision == "float32":
+            return False
+        self.precision = np.float64
+        vars(self).pop("matrix", None)
+        return True
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        """A stream for each purpose, so that a resumed fit draws what the first one did."""
+        return np.random.default_rng([self.seed, purpose])
+
+    @abstractmethod
+    def model(self, x: Array) -> Model:
+        """The function that the solver's x stands for."""
+
+    @abstractmethod
+    def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix: ...
+
+    @abstractmethod
+    def _float32_resolves(self) -> bool:
+        """Whether float32's error in G is small beside `resolution`, as measured on a few rows."""
+
+    def _both_products(self, X: Points, Z: Points, V: Array) -> tuple[Array, Array]:
+        """K V for some rows in float32, and in float64."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            rough = self.engine.matrix(self.kernel, X, Z, np.float32).product(V)
+        return rough, self.engine.matrix(self.kernel, X, Z).product(V)

@@ -1,0 +1,60 @@
+"""A fitted function, and its evaluation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wellposed.data.rows import Array, Points, Rows, row_width
+from wellposed.engines.base import Engine, Precision
+from wellposed.engines.cpu.engine import COMPILE_ENTRIES
+from wellposed.kernels import Kernel
+from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.pairwise import Anchors
+
+# Below this many multiply-adds, an engine's threads and packing cost more than they save.
+_TINY_WORK = 2**21
+# "auto" predicts in float32 if that moves no probed prediction by more than this share of their spread.
+_FLOAT32_TOLERANCE = 1e-5
+_PROBE_ROWS = 256
+
+
+@dataclass(eq=False)
+class Model:
+    """f(x) = Σ coefficientsⱼ k(x, centersⱼ) + intercept, with a column for each output."""
+
+    kernel: Kernel
+    centers: Points
+    coefficients: Array
+    intercept: Array
+
+    def predict(self, X: Rows, engine: Engine, precision: str = "auto") -> Array:
+        entries = X.shape[0] * len(self.coefficients)
+        if isinstance(self.kernel, FormulaKernel) and entries * (20 + row_width(X)) <= _TINY_WORK:
+            return self._anchors.evaluate(self.kernel.formula, X[:]) @ self.coefficients + self.intercept
+        if precision == "auto" and entries > 16 * COMPILE_ENTRIES and X.shape[0] > 16 * _PROBE_ROWS:
+            precision = "float32" if self._float32_suffices(X, engine) else "float64"
+        predictions = self._product(X, engine, np.float32 if precision == "float32" else np.float64)
+        predictions += self.intercept
+        return predictions
+
+    @cached_property
+    def _anchors(self) -> Anchors:
+        assert isinstance(self.kernel, FormulaKernel)
+        return self.kernel.anchor(self.centers)
+
+    def _product(self, X: Rows, engine: Engine, precision: Precision) -> Array:
+        scale = np.ldexp(1.0, np.frexp(abs(self.coefficients).max(axis=0))[1])
+        product = engine.matrix(self.kernel, X, self.centers, precision).product(self.coefficients / scale)
+        product *= scale
+        return product
+
+    def _float32_suffices(self, X: Rows, engine: Engine) -> bool:
+        if not (isinstance(self.kernel, FormulaKernel) and self.kernel.statistic != "dot"):
+            return False  # A dot product has no bound, so that a few rows say nothing of the others.
+        if not self.kernel.suits_float32(self.centers):
+            return False
+        engine.expect(X.shape[0] * len(self.coefficients))
+        probe = X[np.arange(_PROBE_ROWS) * X.shape[0] // _PROBE_ROWS]
+        rough, exact = (self._product(probe, engine, precision) for precision in (np.float32, np.float64))
+        return bool(np.all(abs(rough - exact).max(axis=0) <= _FLOAT32_TOLERANCE * exact.std(axis=0)))

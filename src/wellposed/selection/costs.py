@@ -1,0 +1,160 @@
+"""The cost model: which solver is fastest, with how large a preconditioner, and whether it fits."""
+
+import bisect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import row_width
+from wellposed.engines.base import Engine, Precision
+from wellposed.memory import format_size
+from wellposed.parameters import is_auto, is_count
+from wellposed.problems.learning import LearningProblem
+from wellposed.problems.nystrom import NystromProblem
+from wellposed.solvers import Direct, Falkon, Solver
+
+# A direct solve that takes less than this is chosen for its exactness, even if it is not the fastest.
+_NEGLIGIBLE_SECONDS = 0.1
+# Blocks of M × t numbers that an iterative solve holds at once.
+_WORKING_VECTORS = 16
+
+
+class NotEnoughMemory(MemoryError, ValueError):
+    """The fit was refused before it began."""
+
+
+def nystrom_bytes(n_centers: int, data: Dataset, engine: Engine, precision: Precision = np.float32) -> int:
+    per_center = 8 * (_WORKING_VECTORS * data.n_outputs + 4 * row_width(data.X))
+    return engine.basis_bytes(n_centers, precision) + n_centers * per_center
+
+
+def exact_bytes(n_rows: int, data: Dataset, *, direct: bool) -> int:
+    return 8 * n_rows * (_WORKING_VECTORS * data.n_outputs + 4 * row_width(data.X) + direct * n_rows)
+
+
+def most_centers(needed: Callable[[int], int], memory: float) -> int:
+    return bisect.bisect_right(range(1, 2**31), memory, key=needed)
+
+
+def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) -> None:
+    """Refuse centres, given as "all", a count or points, that the solver could not hold."""
+    exact = isinstance(centers, str)
+    count = data.n_rows if exact else centers if is_count(centers) else centers.shape[0]
+
+    def needed(size: int) -> int:
+        if exact:
+            return exact_bytes(size, data, direct=isinstance(solver, Direct))
+        return nystrom_bytes(size, data, engine)
+
+    # Asking how much is free takes longer than a tiny fit.
+    if needed(count) > 2**20 and needed(count) > engine.memory:
+        fitting = most_centers(lambda size: nystrom_bytes(size, data, engine), engine.memory)
+        raise NotEnoughMemory(
+            f"{count:,} centres need {format_size(needed(count))} of {engine.memory_name}, but "
+            f"{format_size(engine.memory)} is available. Use centers={fitting} or fewer."
+        )
+
+
+def choose_solver(solver: Any, problem: LearningProblem, tol: float) -> Solver:
+    """Fill in "auto", as the solver or as FALKON's preconditioner rows."""
+    if not (is_auto(solver) or isinstance(solver, Falkon)):
+        return solver
+    costs = _NystromCosts(problem, tol) if isinstance(problem, NystromProblem) else _ExactCosts(problem, tol)
+    if is_auto(solver) and costs.direct() < _NEGLIGIBLE_SECONDS:
+        return Direct()
+    if is_auto(solver) or is_auto(solver.preconditioner_rows):
+        rows = min(costs.candidates(), key=costs.falkon)
+        if is_auto(solver) and costs.direct() < 1.1 * costs.falkon(rows):
+            return Direct()
+        solver = Falkon(rows)
+    problem.reserved_bytes = costs.held_bytes(solver.preconditioner_rows)
+    return solver
+
+
+class _Costs:
+    def __init__(self, problem: Any, tol: float) -> None:
+        self.problem, self.data, self.engine = problem, problem.data, problem.engine
+        self.n, self.digits = problem.data.n_rows, math.log(2 / min(max(tol, 1e-12), 0.1))
+
+    def flops(self, count: float, precision: Precision = np.float64) -> float:
+        return count * self.engine.flop_seconds(precision)
+
+    def passes(self, count: float, entries: float, precision: Precision) -> float:
+        """The time of some products with K, which is cached after the first if that is faster and fits."""
+        computed, cached = (
+            entries * self.engine.entry_seconds(d, self.data.n_outputs, precision)
+            for d in (row_width(self.data.X), 0)
+        )
+        fits = entries * np.dtype(precision).itemsize < self.engine.memory / 2
+        return computed + (count - 1) * (min(computed, cached) if fits else computed)
+
+    def triangular_solves(self, size: int) -> float:
+        """The four in one iteration, which memory bounds unless there are many outputs."""
+        return self.flops(4 * size**2 * (20 + self.data.n_outputs))
+
+
+class _NystromCosts(_Costs):
+    def __init__(self, problem: NystromProblem, tol: float) -> None:
+        super().__init__(problem, tol)
+        pivots = problem.basis.pivots
+        self.size = len(pivots)
+        # The directions that the data, and not the penalty, decide: those that a sample must pin down.
+        self.dimension = np.sum(pivots / (pivots + problem.typical_penalty * self.size))
+
+    def direct(self) -> float:
+        return self.flops(2.3 * self.n * self.size**2) + self.passes(1, self.n * self.size, np.float64)
+
+    def candidates(self) -> list[int]:
+        return [0, *np.unique(np.geomspace(min(self.size / 2, self.n), self.n, 24).astype(int)).tolist()]
+
+    def falkon(self, rows: int) -> float:
+        size, precision = self.size, self.problem.precision
+        # The usual rate of CG, for a sample covariance's spread of eigenvalues.
+        spread = math.sqrt(_SPREAD * self.dimension * (1 / (rows + size) - 1 / (self.n + size)))
+        iterations = 1 + self.digits / math.log(1 + 1 / max(spread, 0.02))
+        setup = self.flops(2.3 * rows * size**2, precision) + self.flops(size**3 / 3)
+        setup += self.passes(1, rows * size, precision)
+        return (
+            setup
+            + self.passes(iterations + 1, self.n * size, precision)
+            + iterations * self.triangular_solves(size)
+        )
+
+    def held_bytes(self, rows: int) -> int:
+        return nystrom_bytes(self.size, self.data, self.engine)
+
+
+_SPREAD = 10.0
+
+
+class _ExactCosts(_Costs):
+    def direct(self) -> float:
+        if self.n > 500 and exact_bytes(self.n, self.data, direct=True) > self.engine.memory / 2:
+            return math.inf
+        flops = self.n**3 / 3 + 2 * self.n**2 * self.data.n_outputs
+        return self.flops(1.2 * flops) + self.passes(1, self.n**2, np.float64)
+
+    def candidates(self) -> list[int]:
+        free = self.engine.memory - exact_bytes(self.n, self.data, direct=False)
+        most = most_centers(lambda size: self.engine.basis_bytes(size, np.float64), free / 2)
+        return np.unique(np.geomspace(1, max(1, min(most, self.n)), 60).astype(int)).tolist()
+
+    def falkon(self, rows: int) -> float:
+        precision = self.problem.precision
+        # With eigenvalues that fall as 1/j², the landmarks leave a condition number of 1/(λ rows²).
+        condition = 1 + _TAIL / (rows**2 * max(self.problem.typical_penalty, 1e-12))
+        iterations = min(self.n, self.digits * math.sqrt(condition))
+        setup = self.flops(2.3 * self.n * rows**2 + rows**3)
+        products = self.passes(iterations, self.n**2 / 2, precision) + self.passes(
+            2 * iterations, self.n * rows, np.float64
+        )
+        return setup + products + iterations * self.triangular_solves(rows)
+
+    def held_bytes(self, rows: int) -> int:
+        return exact_bytes(self.n, self.data, direct=False) + self.engine.basis_bytes(rows, np.float64)
+
+
+_TAIL = 50.0

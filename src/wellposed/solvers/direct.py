@@ -1,0 +1,15 @@
+"""Tikhonov regularization by factorization."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wellposed.problems.base import Problem
+from wellposed.solvers.base import Solver, Step
+
+
+@dataclass(eq=False, repr=False)
+class Direct(Solver):
+    """Solve (G + λ) x = rhs in float64: time n³ for the exact problem, and n M² with M centres."""
+
+    def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
+        yield Step(problem.solve_directly(), error=0.0)
