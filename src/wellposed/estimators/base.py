@@ -19,6 +19,7 @@ from wellposed.problems.model import Model
 from wellposed.selection.fitting import fit_least_squares
 from wellposed.selection.settings import Settings
 from wellposed.selection.tuning import tune
+from wellposed.selection.validation import check_validation
 from wellposed.solvers import Result
 
 # Each estimator's model with its prepared centres, kept outside it so that predicting changes no state.
@@ -26,44 +27,17 @@ _MODELS: "weakref.WeakKeyDictionary[Any, Model]" = weakref.WeakKeyDictionary()
 
 
 class KernelEstimator(BaseEstimator):
-    def __init__(
-        self,
-        kernel: Any = "auto",
-        *,
-        penalty: Any = "auto",
-        centers: Any = "auto",
-        solver: Any = "auto",
-        max_iter: int | str | None = None,
-        tol: float | str | None = None,
-        early_stopping: bool | str = "auto",
-        validation: Any = "auto",
-        fit_intercept: bool = True,
-        warm_start: bool = False,
-        checkpoint: str | os.PathLike[str] | None = None,
-        device: str = "auto",
-        precision: str = "auto",
-        max_memory: float | str | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: bool | int | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.penalty = penalty
-        self.centers = centers
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.early_stopping = early_stopping
-        self.validation = validation
-        self.fit_intercept = fit_intercept
-        self.warm_start = warm_start
-        self.checkpoint = checkpoint
-        self.device = device
-        self.precision = precision
-        self.max_memory = max_memory
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    device: str
+    precision: str
+    warm_start: bool
+    validation: Any
+    scoring: Any
+    kernel: Any
+    checkpoint: Any
+    random_state: Any
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `wellposed.load` opens."""
@@ -71,9 +45,14 @@ class KernelEstimator(BaseEstimator):
 
         save(self, path)
 
-    def _fit(self, data: Dataset, *, flat: bool) -> None:
+    def _fit(self, data: Dataset, *, flat: bool, y: Any = None, groups: Any = None) -> None:
         """Fit and store. `flat` says that the one output has no axis of its own."""
         settings = Settings.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
+        validation = self.validation
+        if isinstance(validation, tuple | list) and len(validation) == 2:
+            validation = self._validation_rows(*validation)
+        validation = check_validation(validation, data.X, y, groups, settings.seed)
+        settings = dataclasses.replace(settings, validation=validation)
         precomputed = isinstance(settings.kernel, Precomputed)
         engine = fitting_engine(self, data.X, settings.kernel, settings.centers)
         checkpoint = Checkpoint(self.checkpoint, settings, data, seeded=self.random_state is not None)
@@ -88,6 +67,9 @@ class KernelEstimator(BaseEstimator):
         if precomputed:
             model = dataclasses.replace(model, kernel=Precomputed())
         self._store(model, settings.penalty, result, flat=flat)
+
+    def _validation_rows(self, X: Any, y: Any) -> Dataset:
+        raise NotImplementedError
 
     def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
         self.kernel_, self.penalty_ = model.kernel, penalty

@@ -1,0 +1,70 @@
+"""Kernel classification."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array
+from wellposed.estimators.base import KernelEstimator
+from wellposed.estimators.inputs import check_inputs, check_labels, check_weights, keeping_state
+from wellposed.estimators.labels import class_factors, codes_of, encode, find_classes
+from wellposed.estimators.placement import for_rows
+
+
+class KernelClassifier(ClassifierMixin, KernelEstimator):
+    def __init__(
+        self,
+        kernel: Any = "auto",
+        *,
+        loss: str = "squared",
+        class_weight: Any = None,
+        penalty: Any = "auto",
+        centers: Any = "auto",
+        solver: Any = "auto",
+        max_iter: int | str | None = None,
+        tol: float | str | None = None,
+        early_stopping: bool | str = "auto",
+        validation: Any = "auto",
+        scoring: Any = None,
+        time_budget: float | None = None,
+        fit_intercept: bool = True,
+        warm_start: bool = False,
+        checkpoint: Any = None,
+        device: str = "auto",
+        precision: str = "auto",
+        max_memory: float | str | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool | int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        with keeping_state(self):
+            X = check_inputs(self, X, reset=True)
+            self.classes_, codes = find_classes(check_labels(y, X.shape[0]))
+            weights = check_weights(sample_weight, X.shape[0])
+            factors = class_factors(self.class_weight, self.classes_, codes, weights)
+            data = encode(X, codes, len(self.classes_), weights, factors)
+            self._fit(data, flat=len(self.classes_) == 2, y=codes, groups=groups)
+        return self
+
+    def _validation_rows(self, X: Any, y: Any) -> Dataset:
+        X = check_inputs(self, X, reset=False)
+        return encode(X, codes_of(check_labels(y, X.shape[0]), self.classes_), len(self.classes_), None, None)
+
+    def decision_function(self, X: Any) -> Array:
+        return for_rows(self, X, self._evaluate)
+
+    def predict(self, X: Any) -> Array:
+        return for_rows(self, X, lambda rows, engine: self.classes_[self._scores(rows, engine).argmax(1)])
+
+    def predict_proba(self, X: Any) -> Array:
+        return for_rows(self, X, lambda rows, engine: softmax(3 * self._scores(rows, engine), axis=1))
+
+    def _scores(self, rows: Any, engine: Any) -> Array:
+        values = self._evaluate(rows, engine)
+        return np.column_stack([-values, values]) if values.ndim == 1 else values
