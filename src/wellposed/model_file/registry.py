@@ -18,6 +18,7 @@ CLASSES = {
     "solver.falkon": "solvers.Falkon",
     "result": "solvers.Result",
     "result.status": "solvers.Status",
+    "result.path": "solvers.Path",
     "table.model": "tables.model.TableModel",
     "table.encoding": "tables.encoding.TableEncoding",
     "table.array_encoding": "tables.encoding.ArrayEncoding",

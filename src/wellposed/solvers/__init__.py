@@ -3,8 +3,8 @@
 from wellposed.solvers.base import Solver
 from wellposed.solvers.direct import Direct
 from wellposed.solvers.falkon import Falkon
-from wellposed.solvers.result import Result, Status
+from wellposed.solvers.result import Path, Result, Status
 
-__all__ = ["Direct", "Falkon", "Result", "Solver", "Status"]
+__all__ = ["Direct", "Falkon", "Path", "Result", "Solver", "Status"]
 
 BY_NAME: dict[str, type[Solver]] = {"direct": Direct, "falkon": Falkon}

@@ -3,6 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import numpy as np
 
 from wellposed.data.rows import Array
 from wellposed.parameters import Parameters
@@ -11,7 +14,10 @@ from wellposed.problems.base import Problem
 
 @dataclass
 class Step:
-    """One iterate, with all that its solver needs to go on from it."""
+    """One iterate, with all that its solver needs to go on from it.
+
+    The path reads "misfit" from the state, which is ‖A f − g‖², or else "residual", rhs − (G + λ) x.
+    """
 
     solution: Array
     # The distance to the Tikhonov solution, as √(excess objective / objective), in the worst column.
@@ -21,6 +27,33 @@ class Step:
 
 @dataclass(eq=False, repr=False)
 class Solver(Parameters, ABC):
+    # Whether it cannot regularize without a penalty.
+    needs_penalty: ClassVar[bool] = True
+    # Whether it holds an M × M matrix for M centres.
+    needs_factor: ClassVar[bool] = True
+    # Whether the number of iterations regularizes, so that every iterate is an answer.
+    iterative: ClassVar[bool] = False
+    # Whether, given a penalty, it tends to the Tikhonov solution and can tell how near it is.
+    converges: ClassVar[bool] = True
+    # The fewest iterations without a gain that end an early-stopped run.
+    patience: ClassVar[int] = 5
+    default_max_iter: ClassVar[int] = 2000
+
     @abstractmethod
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
         """Yield iterates until no better one can be made. A `start` without state is a warm start."""
+
+    def settled(self, problem: Problem) -> Self:
+        """A solver like this one, with what was "auto" decided for this problem."""
+        return self
+
+    def resolution(self, n_iter: int) -> float:
+        """The least eigenvalue that shapes iterate `n_iter`, as a share of their sum. Zero if unknown."""
+        return 0.0
+
+
+def begin(problem: Problem, start: Step | None) -> tuple[Array, Array]:
+    """The first x, and its residual."""
+    if start is None:
+        return np.zeros_like(problem.rhs), problem.rhs
+    return start.solution, problem.residual(start.solution)
