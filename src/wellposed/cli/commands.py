@@ -46,7 +46,8 @@ def predict(flags: Flags) -> None:
     if flags.std and model.task == "classification":
         raise ValueError(f"{flags.model} is a classifier, so it has --probabilities but no --std")
     with _workspace(flags) as workspace:
-        data = read(flags.data, workspace, model.encoding.names)
+        numeric = [] if flags.keep else model.encoding.numeric_names
+        data = read(flags.data, workspace, model.encoding.names, numeric=numeric)
         kept = []
         if flags.keep:
             if not isinstance(data, Table):
@@ -60,7 +61,8 @@ def evaluate(flags: Flags) -> None:
     _check_outputs([flags.report], inputs=[flags.model, flags.data])
     model = _open_model(flags)
     with _workspace(flags) as workspace:
-        data = read(flags.data, workspace, [*model.encoding.names, *(flags.target or model.targets)])
+        wanted = [*model.encoding.names, *(flags.target or model.targets)]
+        data = read(flags.data, workspace, wanted, numeric=model.encoding.numeric_names)
         names = list(flags.target or (model.targets if isinstance(data, Table) else []))
         target = read_target(data, names, model.task, getattr(model.estimator, "classes_", None))
         if model.task == "regression" and len(target.names) != model.n_outputs:

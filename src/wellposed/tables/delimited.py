@@ -1,108 +1,96 @@
-"""Where the table lies in a text file: its separator, its header, and the line of each row."""
+"""Load a CSV or TSV file: quickly if it is regular, and never with a cell lost."""
 
-import csv
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
+import duckdb
+
+from wellposed.tables.database import file_literal, first_line, literal
+from wellposed.tables.layout import Layout, find_layout
 from wellposed.tables.names import counted, key, tidy
-from wellposed.tables.numbers import is_number
-from wellposed.tables.workspace import InputError
+from wellposed.tables.numbers import decimal_mark
+from wellposed.tables.table import Table
+from wellposed.tables.workspace import InputError, Workspace
 
-_SEPARATORS = "\t;|,"
-_HEAD_RECORDS = 60
-_LONGEST_CELL = 2_000_000  # DuckDB's limit for a line.
-
-Record = tuple[int, list[str]]
+_PLAIN_NUMBER = re.compile(r"(-?\d+\.?\d*(e[+-]?\d+)?)?", re.ASCII)
+_TOTALS = {"total", "totals", "grand total", "sum"}
 
 
-@dataclass
-class Layout:
-    path: Path
-    name: str
-    separator: str
-    names: list[str]
-    skip: int  # Records before the first row, the header included.
-    title_lines: int  # Records with text above the header.
-
-    def rows(self) -> Iterator[Record]:
-        """The line number and cells of each row that is not empty."""
-        records = islice(_records(self.path, self.name, self.separator), self.skip, None)
-        return (record for record in records if _filled(record[1]))
-
-    def line_of(self, row: int) -> int:
-        return next(islice(self.rows(), row, None))[0]
-
-    def rewrite(self, path: Path) -> None:
-        """Write the rows alone in strict CSV, or name the first that does not match the header."""
-        width = len(self.names)
-        needed = max(position for position, name in enumerate(self.names, 1) if name)
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, delimiter=self.separator)
-            for line, cells in self.rows():
-                if len(cells) < needed or _filled(cells[width:]):
-                    raise InputError(
-                        f"{self.name}, line {line}: {counted(len(cells), 'cell')}, but the header has {width}"
-                    )
-                writer.writerow((cells + [""] * width)[:width])
-
-
-def find_layout(path: Path, name: str, wanted: Sequence[str]) -> Layout:
-    """Take as header the record that holds most of the `wanted` names and best matches what follows it."""
-    keys = set(map(key, wanted))
-    candidates = []
-    for separator in _SEPARATORS:
-        head = _head(path, name, separator)
-        titles = full_rows = 0
-        width = max(map(_filled, head), default=0)
-        for index, cells in enumerate(head):
-            if not _filled(cells):
-                continue
-            below = [_span(row) for row in head[index + 1 :] if _filled(row)][:10]
-            fits = 2 * sum(span <= len(cells) for span in below) >= len(below)
-            matches = len(keys.intersection(map(key, cells)))
-            # Below a full row, a cell that equals a wanted name is more likely data than a header.
-            if not full_rows or (matches and (width <= 2 or full_rows == 1) and not _numbers(cells)):
-                score = (matches, fits and len(cells) > 1, fits, _filled(cells), -index)
-                candidates.append((score, separator, index, titles, cells))
-            titles += 1
-            full_rows += _filled(cells) == width > 1 or _numbers(cells) > 1
-    if not candidates:
-        raise InputError(f"{name}: the file is empty")
-    (matches, *_), separator, index, titles, cells = max(candidates, key=lambda candidate: candidate[0])
-    if not matches and 2 * _numbers(cells) >= _filled(cells):
-        return Layout(path, name, separator, [f"column{n + 1}" for n in range(len(cells))], index, titles)
-    return Layout(path, name, separator, [tidy(cell) for cell in cells], index + 1, titles)
-
-
-def _head(path: Path, name: str, separator: str) -> list[list[str]]:
-    # Not strict, since quotes make no sense under the wrong separator.
-    return [cells for _, cells in islice(_records(path, name, separator, strict=False), _HEAD_RECORDS)]
-
-
-def _records(path: Path, name: str, separator: str, strict: bool = True) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
-        line = 1
+def read_delimited(
+    path: Path, name: str, workspace: Workspace, wanted: Sequence[str], numeric: Sequence[str]
+) -> Table:
+    layout = find_layout(path, name, wanted)
+    table = Table(name, workspace, layout.names, layout)
+    head = [cells[: len(layout.names)] for _, cells in islice(layout.rows(), 50)]
+    typed = _plain_columns(layout, head, numeric) if workspace.decimal != "," else set()
+    if not ((typed and _loads_whole(table, layout, head, typed)) or _loads_whole(table, layout, head, set())):
+        # DuckDB's lenient modes drop cells silently, so an irregular file is first made regular.
+        layout.rewrite(regular := workspace.new_path())
         try:
-            for cells in reader:
-                yield line, cells
-                line = reader.line_num + 1
-        except UnicodeDecodeError:
-            raise InputError(f"{name}: the file is not UTF-8 text; save it as CSV UTF-8") from None
-        except csv.Error as error:
-            raise InputError(f"{name}, line {line}: a quote is misplaced or not closed ({error})") from None
+            _load(table, regular, layout.separator, skip=0)
+        except duckdb.InvalidInputException as error:
+            raise InputError(f"{name}: {first_line(error)}") from None
+    if layout.title_lines:
+        workspace.tell(f"{name}: skipped {counted(layout.title_lines, 'line')} above the table.")
+    _drop_empty_rows(table)
+    if table.n_rows > 1:
+        _refuse_totals(table)
+    return table
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip(" ")) for cell in cells)
+def _plain_columns(layout: Layout, head: list[list[str]], numeric: Sequence[str]) -> set[int]:
+    """The `numeric` columns that DuckDB can convert as it reads, which halves the time."""
+    keys = set(map(key, numeric))
+    columns = {
+        column: cells
+        for column, cells in enumerate(zip(*head, strict=False))
+        if key(layout.names[column]) in keys and all(map(_PLAIN_NUMBER.fullmatch, cells))
+    }
+    has_point = decimal_mark(cell for cells in columns.values() for cell in cells) == "."
+    return set(columns) if has_point and layout.separator != ";" else set()
 
 
-def _span(cells: list[str]) -> int:
-    return max(position for position, cell in enumerate(cells, 1) if cell.strip(" "))
+def _load(table: Table, path: Path, separator: str, skip: int) -> None:
+    types = {f"c{n}": "DOUBLE" if n in table.typed_numbers else "VARCHAR" for n in range(len(table.names))}
+    table.load(
+        f"""FROM read_csv({file_literal(path)}, auto_detect = false, header = false, skip = {skip},
+            delim = {literal(separator)}, quote = '"', escape = '"', strict_mode = true, columns = {types},
+            compression = 'none', hive_partitioning = false, buffer_size = 4000000)"""
+    )
 
 
-def _numbers(cells: list[str]) -> int:
-    return sum(map(is_number, cells))
+def _loads_whole(table: Table, layout: Layout, head: list[list[str]], typed: set[int]) -> bool:
+    table.typed_numbers = typed
+    try:
+        _load(table, layout.path, layout.separator, layout.skip)
+    except (duckdb.InvalidInputException, duckdb.ConversionException):
+        return False
+
+    def values(row: Sequence[str | None]) -> list[float | str]:
+        return [float(cell) if cell and n in typed else tidy(cell or "") for n, cell in enumerate(row)]
+
+    # With two kinds of line end near the header, DuckDB skips too much and says nothing.
+    found = table.query(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM cells LIMIT {len(head[:3])}")
+    return list(map(values, found)) == list(map(values, head[:3]))
+
+
+def _drop_empty_rows(table: Table) -> None:
+    # Nearly every row is settled by one cell.
+    quick = f"c{min(table.typed_numbers)} IS NOT NULL" if table.typed_numbers else "c0 >= '!'"
+    whole = ", ".join(f"c{column}" for column in range(len(table.names)))
+    has_value = f"CASE WHEN {quick} THEN true ELSE trim(concat({whole})) <> '' END"
+    if n_empty := table.query(f"SELECT count(*) FROM cells WHERE NOT {has_value}")[0][0]:
+        table.load(f"FROM cells WHERE {has_value}")
+        table.workspace.tell(f"{table.name}: skipped {counted(n_empty, 'empty row')}.")
+
+
+def _refuse_totals(table: Table) -> None:
+    last = table.n_rows - 1
+    (cells,) = table.query(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM cells WHERE rowid = {last}")
+    column, cell = next(((n, cell) for n, cell in enumerate(cells) if cell and cell.strip()), (0, ""))
+    if cell.strip(" :").lower() in _TOTALS:
+        ((count,),) = table.query(f"SELECT count(*) FROM cells WHERE c{column} = {literal(cell)}")
+        if count == 1:
+            raise InputError(f"{table.place(last, column)}: {cell!r} marks a row of totals; delete the row")

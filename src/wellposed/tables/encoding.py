@@ -45,6 +45,10 @@ class TableEncoding:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def numeric_names(self) -> list[str]:
+        return [column.name for column in self.columns if type(column) is Number]
+
     def owners(self) -> list[str]:
         """For each feature, the column that it comes from."""
         return [column.name for column in self.columns for _ in range(column.width)]
@@ -81,6 +85,8 @@ class ArrayEncoding:
     @property
     def names(self) -> list[str]:
         return []
+
+    numeric_names = names
 
     def owners(self) -> list[str]:
         first = 1 if self.first_index is None else self.first_index

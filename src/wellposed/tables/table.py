@@ -10,7 +10,7 @@ import numpy as np
 
 from wellposed.tables import dates, numbers
 from wellposed.tables.database import connect, literal
-from wellposed.tables.delimited import Layout
+from wellposed.tables.layout import Layout
 from wellposed.tables.names import key, listing, tidy
 from wellposed.tables.workspace import InputError, Workspace
 
@@ -54,7 +54,7 @@ class Table:
 
     def text(self, column: int) -> str:
         """SQL for a column as text."""
-        return f"c{column}" if self.layout else f"CAST(c{column} AS VARCHAR)"
+        return f"CAST(c{column} AS VARCHAR)"
 
     def cell(self, row: int, column: int) -> str:
         return self.query(f"SELECT {self.text(column)} FROM cells WHERE rowid = {row}")[0][0] or ""

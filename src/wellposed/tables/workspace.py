@@ -47,8 +47,8 @@ class Workspace:
         self._used = 0
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.cleanup.close()
+    def __exit__(self, *exception: Any) -> None:
+        self.cleanup.__exit__(*exception)
 
     def new_path(self) -> Path:
         return self.folder / str(next(self._names))

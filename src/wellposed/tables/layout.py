@@ -1,0 +1,108 @@
+"""Where the table lies in a text file: its separator, its header, and the line of each row."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from wellposed.tables.names import counted, key, tidy
+from wellposed.tables.numbers import is_number
+from wellposed.tables.workspace import InputError
+
+_SEPARATORS = "\t;|,"
+_HEAD_RECORDS = 60
+_LONGEST_CELL = 2_000_000  # DuckDB's limit for a line.
+
+Record = tuple[int, list[str]]
+
+
+@dataclass
+class Layout:
+    path: Path
+    name: str
+    separator: str
+    names: list[str]
+    skip: int  # Records before the first row, the header included.
+    title_lines: int  # Records with text above the header.
+
+    def rows(self) -> Iterator[Record]:
+        """The line number and cells of each row that is not empty."""
+        records = islice(_records(self.path, self.name, self.separator), self.skip, None)
+        return (record for record in records if _filled(record[1]))
+
+    def line_of(self, row: int) -> int:
+        return next(islice(self.rows(), row, None))[0]
+
+    def rewrite(self, path: Path) -> None:
+        """Write the rows alone in strict CSV, or name the first that does not match the header."""
+        width = len(self.names)
+        needed = max(position for position, name in enumerate(self.names, 1) if name)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, delimiter=self.separator)
+            for line, cells in self.rows():
+                if len(cells) < needed or _filled(cells[width:]):
+                    raise InputError(
+                        f"{self.name}, line {line}: {counted(len(cells), 'cell')}, but the header has {width}"
+                    )
+                writer.writerow((cells + [""] * width)[:width])
+
+
+def find_layout(path: Path, name: str, wanted: Sequence[str]) -> Layout:
+    """Take as header the record that holds most of the `wanted` names and best matches what follows it."""
+    keys = set(map(key, wanted))
+    candidates = []
+    for separator in _SEPARATORS:
+        head = _head(path, name, separator)
+        titles = full_rows = 0
+        width = max(map(_filled, head), default=0)
+        for index, cells in enumerate(head):
+            if not _filled(cells):
+                continue
+            below = [_span(row) for row in head[index + 1 :] if _filled(row)][:10]
+            fits = 2 * sum(span <= len(cells) for span in below) >= len(below)
+            matches = len(keys.intersection(map(key, cells)))
+            # Below a full row, a cell that equals a wanted name is more likely data than a header.
+            if not full_rows or (matches and (width <= 2 or full_rows == 1) and not _numbers(cells)):
+                score = (matches, fits and len(cells) > 1, fits, _filled(cells), -index)
+                candidates.append((score, separator, index, titles, cells))
+            titles += 1
+            full_rows += _filled(cells) == width > 1 or _numbers(cells) > 1
+    if not candidates:
+        raise InputError(f"{name}: the file is empty")
+    (matches, *_), separator, index, titles, cells = max(candidates, key=lambda candidate: candidate[0])
+    if not matches and 2 * _numbers(cells) >= _filled(cells):
+        return Layout(path, name, separator, [f"column{n + 1}" for n in range(len(cells))], index, titles)
+    return Layout(path, name, separator, [tidy(cell) for cell in cells], index + 1, titles)
+
+
+def _head(path: Path, name: str, separator: str) -> list[list[str]]:
+    # Not strict, since quotes make no sense under the wrong separator.
+    return [cells for _, cells in islice(_records(path, name, separator, strict=False), _HEAD_RECORDS)]
+
+
+def _records(path: Path, name: str, separator: str, strict: bool = True) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
+        line = 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line = reader.line_num + 1
+        except UnicodeDecodeError:
+            raise InputError(f"{name}: the file is not UTF-8 text; save it as CSV UTF-8") from None
+        except csv.Error as error:
+            raise InputError(f"{name}, line {line}: a quote is misplaced or not closed ({error})") from None
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip(" ")) for cell in cells)
+
+
+def _span(cells: list[str]) -> int:
+    return max(position for position, cell in enumerate(cells, 1) if cell.strip(" "))
+
+
+def _numbers(cells: list[str]) -> int:
+    return sum(map(is_number, cells))
