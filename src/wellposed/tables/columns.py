@@ -32,7 +32,8 @@ class Number:
 
     @classmethod
     def learn(cls, name: str, values: np.ndarray) -> Self:
-        known = values[~np.isnan(values)]
+        gaps = np.isnan(values)
+        known = values[~gaps] if gaps.any() else values
         missing = "flag" if len(known) < len(values) else "mean"
         if not len(known) or known.min() == known.max():
             return cls(name, float(known[:1].sum()), 1.0, missing)

@@ -37,17 +37,16 @@ def is_code(name: str) -> bool:
 
 def is_row_identifier(name: str, values: np.ndarray) -> bool:
     """Whole numbers that never repeat, and either count the rows or are named like an identifier."""
-    if len(values) < 3 or not np.array_equal(values, np.round(values)):
+    if len(values) < 3 or not values[0].is_integer():
         return False
-    if np.all(np.diff(values) == 1) and (values[0] in (0, 1) or key(name).endswith("id")):
+    if (values[0] in (0, 1) or key(name).endswith("id")) and np.all(np.diff(values) == 1):
         return not _TIME_WORDS.intersection(word.removesuffix("s") for word in words(name))
     return key(name) in _ROW_NAMES and len(np.unique(values)) == len(values)
 
 
 def may_be_serial_dates(values: np.ndarray) -> bool:
     """True if every value is a plausible date in a spreadsheet's count of days."""
-    known = values[~np.isnan(values)]
-    return len(known) > 0 and _SERIAL_DAYS[0] <= known.min() and known.max() <= _SERIAL_DAYS[1]
+    return bool(_SERIAL_DAYS[0] <= np.fmin.reduce(values) and np.fmax.reduce(values) <= _SERIAL_DAYS[1])
 
 
 def unusable_text(table: Table, column: int) -> str | None:

@@ -33,7 +33,7 @@ def read_target(
         names, y, known = _from_table(data, names, task, classes)
     else:
         names, y, known = _from_arrays(data, names)
-    rows = np.flatnonzero(known)
+    rows = np.flatnonzero(known).astype(np.int32 if data.n_rows < 2**31 else np.int64)
     if not len(rows):
         raise InputError(f"{data.name}: no row has a value for {listing(names)}")
     if len(rows) < data.n_rows:
