@@ -8,6 +8,7 @@ import pytest
 from wellposed.engines import cuda
 from wellposed.engines.cpu import CpuEngine
 
+CONSUMER = {"capability": (8, 9), "shared_memory": 101_376}
 DEVICE = os.environ.get("WELLPOSED_TEST_DEVICE")
 if DEVICE is None:
     # Triton reads this as it is imported.
@@ -43,10 +44,22 @@ def gpu(open_gpu):
     return open_gpu()
 
 
+@pytest.fixture(params=["hurried", "compact"])
+def pressed_gpu(request, open_gpu, monkeypatch):
+    """A card that lacks the time or the room for a factor in float64."""
+    if request.param == "hurried":
+        monkeypatch.setattr("wellposed.engines.cuda.engine._PATIENCE_SECONDS", 0)
+    else:
+        monkeypatch.setattr(
+            "wellposed.engines.cuda.engine.CudaEngine._has_room_for_float64", lambda *_: False
+        )
+    return open_gpu(**CONSUMER)
+
+
 @pytest.fixture(params=["numpy", "compiled", "gpu"])
 def engine(request):
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
     engine = CpuEngine(2)
-    engine.compiles = request.param == "compiled"
+    engine.expect(2**40 if request.param == "compiled" else 0)
     return engine

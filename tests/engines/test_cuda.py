@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.engines.conftest import DEVICE
+from tests.engines.conftest import CONSUMER, DEVICE
 from tests.engines.reference import assert_close, assert_matrix_is, gram, normal
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Mapped
@@ -20,7 +20,6 @@ from wellposed.kernels import Gaussian, formulas
 from wellposed.kernels.formulas import Formula
 
 torch = pytest.importorskip("torch")
-CONSUMER = {"capability": (8, 9), "shared_memory": 101_376}
 
 
 @pytest.mark.parametrize(("n_features", "n_outputs"), [(84, 1), (90, 1), (3, 70)])
@@ -115,16 +114,23 @@ def test_results_follow_a_cuda_tensor_to_its_device(gpu, monkeypatch):
     assert like(labels, tensor) is labels
 
 
-def test_a_float32_factor_keeps_the_true_metric(open_gpu, monkeypatch):
-    monkeypatch.setattr("wellposed.engines.cuda.engine._PATIENCE_SECONDS", 0)
-    Z, B, kernel = normal(140, 2), normal(140, 2, seed=1), Gaussian(2.0)
-    basis = open_gpu(**CONSUMER).basis(kernel, Z)
-    expected = basis.whiten(gram(kernel, Z, Z) @ basis.coefficients(B))
-    assert len(basis.kept) == 140
+def test_a_float32_factor_keeps_the_true_metric(pressed_gpu):
+    Z, B = normal(140, 4), normal(140, 2)
+    basis = pressed_gpu.basis(Gaussian(), Z)
+    expected = basis.whiten(gram(Gaussian(), Z, Z) @ basis.coefficients(B))
     assert_close(basis.metric(B), expected, 1e-8)
-    assert abs(expected - B).max() > 0.1
-    # The approximate factor still whitens: no direction is stretched.
-    assert np.linalg.eigvalsh(basis.metric(np.eye(140))).max() < 1.5
+    assert abs(expected - B).max() > 1e-7
+    assert pressed_gpu.basis(Gaussian(), Z, exact=True).metric(B) is B
+
+
+def test_float32_hides_no_direction_of_a_nearly_singular_matrix(pressed_gpu):
+    Z, kernel = normal(140, 2), Gaussian(2.0)
+    basis = pressed_gpu.basis(kernel, Z)
+    features = basis.whiten(gram(kernel, basis.centers, Z))
+    metric = basis.metric(np.eye(len(basis.kept)))
+    assert_close(features.T @ np.linalg.solve(metric, features), gram(kernel, Z, Z), 1e-6)
+    spectrum = np.linalg.eigvalsh(metric)
+    assert 0.5 < spectrum[0] <= spectrum[-1] < 2
 
 
 def test_a_failed_factorization_is_tried_again_with_more_margin(gpu):

@@ -20,45 +20,70 @@ from wellposed.kernels.base import FormulaKernel
 if TYPE_CHECKING:
     from wellposed.engines.cuda.engine import CudaEngine
 
-_MOST_JITTER = {torch.float64: 1e-4, torch.float32: 10.0}
+_MOST_JITTER = 1e-4
+# Rounding a factor to float32 moves the metric by about √(this · size / jitter).
+_STORAGE_ERROR = 2.0**-48
 # Panels' worth of rows whitened at once, memory allowing. Each batch splits the whole factor into halves.
 _MOST_BATCH = 8
 
 
 class CudaBasis(Basis):
-    """In float32, T is that of K_MM with a visible jitter, and `metric` makes up for it."""
+    """T is computed and kept in float64, with two exceptions for which `metric` makes up.
 
-    def __init__(self, engine: "CudaEngine", kernel: FormulaKernel, Z: Points, dtype: torch.dtype) -> None:
+    With `hurried`, float32 is tried first, and stands if K_MM is far enough from singular. With `compact`,
+    a T that was computed in float64 is kept in float32.
+    """
+
+    def __init__(
+        self, engine: "CudaEngine", kernel: FormulaKernel, Z: Points, *, hurried: bool, compact: bool
+    ) -> None:
         self._engine, self._card, self._kernel = engine, engine.card, kernel
         self.kept, self.centers = np.arange(Z.shape[0]), Z
-        needed = self._factorize(dtype)
-        if dtype == torch.float64 and not needed.all():
-            self.kept = np.flatnonzero(needed) if needed.any() else self.kept[:1]
-            self.centers = Z[self.kept]
-            del self._factor
-            self._factorize(dtype)
+        self._in_float64 = engine.centers(kernel, Z, np.float64)
+        if not (hurried and self._float32_suffices()):
+            least_jitter = compact * _STORAGE_ERROR * Z.shape[0]
+            if not (needed := self._factorize_exactly(least_jitter)).all():
+                self.kept = np.flatnonzero(needed) if needed.any() else self.kept[:1]
+                self.centers = Z[self.kept]
+                self._in_float64 = engine.centers(kernel, self.centers, np.float64)
+                self._factorize_exactly(least_jitter)
+            if compact:
+                self._factor.round_to_float32()
         self.pivots = download(self._factor.diagonal() ** 2)
 
-    def _factorize(self, dtype: torch.dtype) -> Array:
-        """Factorize K_MM with the least jitter that works, and mark the centres that stand above it."""
-        size, Z = len(self.kept), self.centers
-        self._exact = centers = self._engine.centers(self._kernel, Z, np.float64)
-
+    def _factorize(self, dtype: torch.dtype, jitter: float) -> bool:
         def columns(span: slice) -> torch.Tensor:
-            return centers.block(centers.prepare(centers.load(Z, span)), dtype)[span.start :]
+            centers = self._in_float64
+            return centers.block(centers.prepare(centers.load(self.centers, span)), dtype)[span.start :]
 
-        jitter = 2 * math.sqrt(size) * ROUNDING[dtype]
-        while jitter < _MOST_JITTER[dtype]:
-            self._factor = Triangle(self._card, size, dtype, columns)
-            diagonal = self._factor.diagonal()
-            added = torch.where(diagonal == 0, 1.0, jitter * diagonal)
-            self._factor.add_to_diagonal(added)
-            if self._factor.factorize():
-                # A repeated centre leaves twice the jitter: its own, and its twin's.
-                return download(self._factor.diagonal() ** 2 > 4 * added)
-            del self._factor
-            jitter *= 30
-        raise ValueError(NOT_DEFINITE)
+        vars(self).pop("_factor", None)  # An earlier attempt holds the memory.
+        self._factor = Triangle(self._card, len(self.kept), dtype, columns)
+        diagonal = self._factor.diagonal()
+        added = torch.where(diagonal == 0, 1.0, jitter * diagonal)
+        self._factor.add_to_diagonal(added)
+        self._added = download(added)[:, None]
+        return self._factor.factorize()
+
+    def _factorize_exactly(self, least_jitter: float) -> Array:
+        """Use the least jitter that works in float64, and mark the centres that stand above it."""
+        jitter = max(least_jitter, 2 * math.sqrt(len(self.kept)) * ROUNDING[torch.float64])
+        while not self._factorize(torch.float64, jitter):
+            if (jitter := 30 * jitter) > _MOST_JITTER:
+                raise ValueError(NOT_DEFINITE)
+        # A repeated centre leaves twice the jitter: its own, and its twin's.
+        return download(self._factor.diagonal() ** 2) > 4 * self._added[:, 0]
+
+    def _float32_suffices(self) -> bool:
+        """Factorize in float32. Where jitter hides a direction of K_MM, CG would crawl or diverge."""
+        if not self._factorize(torch.float32, 2 * math.sqrt(len(self.kept)) * ROUNDING[torch.float32]):
+            return False
+        # Power iteration finds the largest share that the jitter has of any function's squared norm.
+        x = np.random.default_rng(0).standard_normal(self._added.shape)
+        for _ in range(12):
+            x = self.whiten(self._added * self.coefficients(x / np.linalg.norm(x)))
+        # This jitter is too large to be part of the problem, so `metric` leaves it out.
+        self._added = np.zeros_like(self._added)
+        return bool(np.linalg.norm(x) < 0.5)
 
     def coefficients(self, B: Array) -> Array:
         return self._factor.apply(B, self._factor.divide_transposed_)
@@ -69,12 +94,19 @@ class CudaBasis(Basis):
     def metric(self, B: Array) -> Array:
         if self._factor.dtype == torch.float64:
             return B
-        return self.whiten(CudaMatrix(self._exact, self.centers, np.float64).product(self.coefficients(B)))
+        C = self.coefficients(B)
+        return self.whiten(
+            CudaMatrix(self._in_float64, self.centers, np.float64).product(C) + self._added * C
+        )
 
     def covariance(
         self, data: Dataset, precision: Precision, *, centered: bool, center_share: float = 0.0
     ) -> Covariance:
         size = len(self.kept)
+        if self._factor.dtype == torch.float32 and self._card.room() < triangles.peak_bytes(
+            size, torch.float64
+        ):
+            precision = np.float32  # It can only be for a preconditioner: a direct solve takes an exact T.
 
         def moments() -> tuple[Triangle, Array, Array]:
             C = Triangle(self._card, size, DTYPES[precision])
@@ -101,7 +133,7 @@ class CudaBasis(Basis):
         shift, target_mean = self._card.upload(rough, C.dtype), self._card.upload(offset)
         sums = target_mean.new_zeros(C.size, 1 + data.n_outputs)
         row_bytes = 16 * C.size + centers.row_bytes(data.X)[1]
-        spare = self._card.room() - triangles.scratch_bytes(C.size)
+        spare = self._card.room() - triangles.peak_bytes(C.size)
         n_rows = triangles.PANEL * int(np.clip(spare // (2 * row_bytes * triangles.PANEL), 1, _MOST_BATCH))
         for _, strip, (Y, w) in CudaMatrix(centers, data.X, precision).strips(n_rows, data.Y, data.weights):
             roots = ((Y.new_ones(len(Y)) if w is None else w) / data.moments.total_weight).sqrt()

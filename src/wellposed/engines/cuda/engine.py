@@ -15,7 +15,7 @@ from wellposed.engines.cuda.centers import MOST_FUSED, Centers, DenseCenters
 from wellposed.engines.cuda.matrix import DTYPES, CudaMatrix
 from wellposed.engines.cuda.sparse import SparseCenters
 from wellposed.engines.cuda.symmetric import CudaSymmetric
-from wellposed.engines.cuda.triangles import Triangle, scratch_bytes, triangle_bytes
+from wellposed.engines.cuda.triangles import Triangle, peak_bytes
 from wellposed.kernels import Kernel
 from wellposed.kernels.base import FormulaKernel
 
@@ -23,8 +23,8 @@ from wellposed.kernels.base import FormulaKernel
 # on cards that are fast and slow at float64, and exponentials.
 _FLOPS = {np.float32: {True: 1e12, False: 3e11}, np.float64: {True: 3e11, False: 8e9}}
 _EXPONENTIALS = 2.5e10
-# A card that is slow at float64 still takes an exact factor, if that is done within this time.
-_PATIENCE_SECONDS = 5.0
+# A card that is slow at float64 tries float32 for a factor that would take longer than this.
+_PATIENCE_SECONDS = 1.0
 
 
 class CudaEngine(Engine):
@@ -46,10 +46,13 @@ class CudaEngine(Engine):
             )
         return CudaMatrix(self.centers(kernel, Z, precision), X, precision, cache_bytes)
 
-    def basis(self, kernel: Kernel, Z: Points) -> Basis:
+    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:
         if not isinstance(kernel, FormulaKernel):
-            return self.host.basis(kernel, Z)
-        return CudaBasis(self, kernel, Z, self._factor_dtype(Z.shape[0]))
+            return self.host.basis(kernel, Z, exact=exact)
+        size = Z.shape[0]
+        slow = not self.card.fast_float64 and size**3 / 3 * self.flop_seconds(np.float64) > _PATIENCE_SECONDS
+        tight = not self._has_room_for_float64(size)
+        return CudaBasis(self, kernel, Z, hurried=slow and not exact, compact=tight and not exact)
 
     def symmetric(self, matrix: Array) -> Symmetric:
         def upload() -> Triangle:
@@ -60,8 +63,8 @@ class CudaEngine(Engine):
         return CudaSymmetric(upload(), upload, self.host)
 
     def basis_bytes(self, n_centers: int, precision: Precision) -> int:
-        factor = torch.float64 if precision is np.float64 else self._factor_dtype(n_centers)
-        return _peak_bytes(n_centers, factor, DTYPES[precision])
+        compact = precision is np.float32 and not self._has_room_for_float64(n_centers)
+        return peak_bytes(n_centers, torch.float32 if compact else torch.float64, DTYPES[precision])
 
     def flop_seconds(self, precision: Precision) -> float:
         return 1 / (_FLOPS[precision][self.card.fast_float64] * self.card.multiprocessors)
@@ -79,12 +82,5 @@ class CudaEngine(Engine):
     def limits(self) -> AbstractContextManager[Any]:
         return self.host.limits()
 
-    def _factor_dtype(self, n_centers: int) -> torch.dtype:
-        quick = self.card.fast_float64 or n_centers**3 / 3 * self.flop_seconds(np.float64) < _PATIENCE_SECONDS
-        fits = _peak_bytes(n_centers, torch.float64, torch.float32) <= self.memory
-        return torch.float64 if quick and fits else torch.float32
-
-
-def _peak_bytes(n_centers: int, factor: torch.dtype, covariance: torch.dtype) -> int:
-    triangles = triangle_bytes(n_centers, factor) + triangle_bytes(n_centers, covariance)
-    return triangles + scratch_bytes(n_centers)
+    def _has_room_for_float64(self, n_centers: int) -> bool:
+        return peak_bytes(n_centers, torch.float64, torch.float32) <= self.memory

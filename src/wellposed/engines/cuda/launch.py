@@ -9,7 +9,7 @@ import triton
 from wellposed.engines.cuda import tiles
 from wellposed.engines.cuda.card import Card
 from wellposed.engines.cuda.operands import DEPTH_STEP, Operand, held_widths
-from wellposed.engines.cuda.programs import Program
+from wellposed.engines.cuda.programs import IDENTITY, Program
 
 # Points summed in a tile's own precision, before the sums go on in float64.
 CHUNK = 16384
@@ -33,7 +33,10 @@ def product(card: Card, pairing: Pairing, A: Operand, B: Operand, V: torch.Tenso
     columns = V.new_zeros(triton.cdiv(n_outputs, at_once) * at_once, B.n_padded, dtype=dtype)
     columns[:n_outputs, : B.n_points] = V.T
     out = columns.new_empty(triton.cdiv(B.n_padded, CHUNK), len(columns), A.n_padded)
-    tile = _held_tile(card, A, at_once) or {**_looped_tile(pairing, A), "K1": 0}
+    if A.is_split:
+        tile = _held_tile(card, A, at_once) or {**_looped_tile(A), "K1": 0}
+    else:
+        tile = {**_feature_tile(pairing, 128, 8 if at_once == 1 else 32), "K1": 0}
     grid = (A.n_padded // tile["BM"], len(out), len(columns) // at_once)
     with torch.cuda.device_of(out):
         tiles.product_tiles[grid](
@@ -49,10 +52,9 @@ def block(pairing: Pairing, A: Operand, B: Operand, out: torch.Tensor, *, add: b
     assert n <= A.n_points
     assert m <= B.n_points
     assert m == 1 or out.stride(1) == 1
-    tile = _looped_tile(pairing, A)
     # Unaligned stores need an address for each entry, which leaves no registers for a wide tile.
-    if A.is_split and m % 16 == out.stride(0) % 16 == out.data_ptr() % 16 == 0:
-        tile["BN"] = 128
+    aligned = m % 16 == out.stride(0) % 16 == out.data_ptr() % 16 == 0
+    tile = _looped_tile(A, 128 if aligned else 64) if A.is_split else _feature_tile(pairing, 8, 128)
     grid = (_BAND, triton.cdiv(m, tile["BN"]), triton.cdiv(n, _BAND * tile["BM"]))
     with torch.cuda.device_of(out):
         tiles.block_tiles[grid](
@@ -63,7 +65,7 @@ def block(pairing: Pairing, A: Operand, B: Operand, out: torch.Tensor, *, add: b
 
 def add_product(out: torch.Tensor, left: Operand, right: Operand) -> None:
     """out += left · rightᵀ, for operands split for products."""
-    block(Pairing("dot", (("copy", 0, 0),)), left, right, out, add=True)
+    block(Pairing("dot", IDENTITY), left, right, out, add=True)
 
 
 def add_overlaps(rows: Sparse, lists: Sparse, statistic: str, out: torch.Tensor) -> None:
@@ -86,7 +88,7 @@ def _outputs_at_once(n_outputs: int, dtype: torch.dtype) -> int:
 
 
 def _held_tile(card: Card, A: Operand, at_once: int) -> dict[str, Any] | None:
-    if not A.is_split or (widths := held_widths(A.width)) is None:
+    if (widths := held_widths(A.width)) is None:
         return None
     for stages in (3, 2):
         # Halves of A and of each stage of B, then V's stages and its split copies, then scales and sums.
@@ -96,8 +98,12 @@ def _held_tile(card: Card, A: Operand, at_once: int) -> dict[str, Any] | None:
     return None
 
 
-def _looped_tile(pairing: Pairing, A: Operand) -> dict[str, Any]:
-    if A.is_split:
-        depth = DEPTH_STEP if A.width % DEPTH_STEP == 0 else 16
-        return {"METHOD": "looped", "K0": depth, "BM": 128, "BN": 64, "num_warps": 8, "num_stages": 4}
-    return {"METHOD": pairing.statistic, "K0": 0, "BM": 64, "BN": 64, "num_warps": 4, "num_stages": 1}
+def _looped_tile(A: Operand, BN: int = 64) -> dict[str, Any]:
+    depth = DEPTH_STEP if A.width % DEPTH_STEP == 0 else 16
+    return {"METHOD": "looped", "K0": depth, "BM": 128, "BN": BN, "num_warps": 8, "num_stages": 4}
+
+
+def _feature_tile(pairing: Pairing, BM: int, BN: int) -> dict[str, Any]:
+    # With 32 entries a thread, in 4 columns by 8 rows, each coordinate that is loaded serves several.
+    warps = BM * BN // 1024
+    return {"METHOD": pairing.statistic, "K0": 0, "BM": BM, "BN": BN, "num_warps": warps, "num_stages": 1}

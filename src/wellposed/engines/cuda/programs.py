@@ -1,14 +1,35 @@
 """A kernel's formula, traced into straight-line steps that a Triton tile unrolls."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
-from typing import TypeAlias
 
 from wellposed.kernels.formulas import Formula
 
-# Each step is (operation, argument, argument), and adds a value to a list that starts with the statistic.
-Step: TypeAlias = tuple[str, float, float]
-Program: TypeAlias = tuple[Step, ...]
+
+@dataclass(frozen=True)
+class Step:
+    """Adds a value to a list that starts with the statistic. Arguments are places on it, or a constant."""
+
+    operation: str
+    first: float
+    second: float = 0
+
+
+@dataclass(frozen=True)
+class Program:
+    """Not a tuple, which Triton 3.6 would take apart and reject."""
+
+    steps: tuple[Step, ...]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, index: int) -> Step:
+        return self.steps[index]
+
+
+IDENTITY = Program((Step("copy", 0),))
 
 
 @cache
@@ -16,7 +37,7 @@ def trace(formula: Formula, unit: float = 1.0) -> Program:
     """The steps from `unit` times the statistic to the kernel's value, which is the last on the list."""
     steps: list[Step] = []
     result = formula(_Value(steps, 0, 1 / unit), _Value).settled()
-    return (*steps, ("copy", result, 0))
+    return Program((*steps, Step("copy", result)))
 
 
 class _Value:
@@ -29,7 +50,7 @@ class _Value:
         self.steps, self.place, self.factor = steps, place, factor
 
     def _step(self, operation: str, first: float, second: float = 0, factor: float = 1.0) -> "_Value":
-        self.steps.append((operation, first, second))
+        self.steps.append(Step(operation, first, second))
         return _Value(self.steps, len(self.steps), factor)
 
     def _lift(self, other: "_Value | float") -> "_Value":

@@ -9,7 +9,7 @@ import torch
 from wellposed.data.rows import Array
 from wellposed.engines.base import Engine, LinearMap, Symmetric
 from wellposed.engines.cpu.symmetric import NOT_DEFINITE
-from wellposed.engines.cuda.triangles import Triangle, scratch_bytes, triangle_bytes
+from wellposed.engines.cuda.triangles import Triangle, peak_bytes
 from wellposed.memory import format_size
 
 # The relative error of an entry of a product. Split halves keep 22 bits.
@@ -35,7 +35,7 @@ class CudaSymmetric(Symmetric):
         solution, values = np.empty(B.shape), np.unique(penalty)
         for value in values:
             in_place = value == values[-1] and self._dtype == torch.float64
-            size = triangle_bytes(self._size, torch.float64) + scratch_bytes(self._size)
+            size = peak_bytes(self._size, torch.float64)
             copies = not in_place and (size <= self._card.room() or self._dtype != torch.float64)
             added = torch.full_like(self._diagonal, value)
             inverse = _inverse(self._matrix().copy(torch.float64) if copies else self._take(), added)

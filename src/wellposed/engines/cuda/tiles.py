@@ -17,21 +17,21 @@ import triton.language as tl
 def _formula(statistic: tl.tensor, PROGRAM: tl.constexpr) -> tl.tensor:
     values = (statistic,)
     for i in tl.static_range(len(PROGRAM)):
-        if PROGRAM[i][0] == "constant":
-            value = tl.full(statistic.shape, PROGRAM[i][1], statistic.dtype)
-        elif PROGRAM[i][0] == "add":
-            value = values[PROGRAM[i][1]] + values[PROGRAM[i][2]]
-        elif PROGRAM[i][0] == "multiply":
-            value = values[PROGRAM[i][1]] * values[PROGRAM[i][2]]
-        elif PROGRAM[i][0] == "divide":
-            value = values[PROGRAM[i][1]] / values[PROGRAM[i][2]]
-        elif PROGRAM[i][0] == "exp2":
-            value = tl.exp2(values[PROGRAM[i][1]])
-        elif PROGRAM[i][0] == "sqrt":
+        if PROGRAM[i].operation == "constant":
+            value = tl.full(statistic.shape, PROGRAM[i].first, statistic.dtype)
+        elif PROGRAM[i].operation == "add":
+            value = values[PROGRAM[i].first] + values[PROGRAM[i].second]
+        elif PROGRAM[i].operation == "multiply":
+            value = values[PROGRAM[i].first] * values[PROGRAM[i].second]
+        elif PROGRAM[i].operation == "divide":
+            value = values[PROGRAM[i].first] / values[PROGRAM[i].second]
+        elif PROGRAM[i].operation == "exp2":
+            value = tl.exp2(values[PROGRAM[i].first])
+        elif PROGRAM[i].operation == "sqrt":
             # Rounding can leave a squared distance just below zero.
-            value = tl.sqrt(tl.maximum(values[PROGRAM[i][1]], 0.0))
+            value = tl.sqrt(tl.maximum(values[PROGRAM[i].first], 0.0))
         else:
-            value = values[PROGRAM[i][1]]
+            value = values[PROGRAM[i].first]
         values += (value,)  # type: ignore[assignment]
     return value
 
@@ -93,9 +93,13 @@ def product_tiles(
             s = tl.dot(head, tl.load(b + tl.arange(0, K0)[:, None]))
             if K1 > 0:
                 s = tl.dot(tail, tl.load(b + K0 + tl.arange(0, K1)[:, None]), s)
-        else:
+        elif METHOD == "looped":
             s = _statistic(A, B, width, a_count, b_count, METHOD, K0, BM, BN)
             B += BN * step
+        else:
+            # Threads spread over the last axis. With A there, the sum over B stays within each thread.
+            s = tl.trans(_statistic(B, A, width, b_count, a_count, METHOD, K0, BN, BM))
+            B += BN
         if a_scales is not None:
             s = s * tl.load(a_scales + first + rows)[:, None] * tl.load(b_scales + start + j + cols)[None, :]
         values = _formula(s, PROGRAM)

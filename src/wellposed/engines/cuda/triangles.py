@@ -17,13 +17,10 @@ from wellposed.engines.cuda.operands import split_for_products
 PANEL = 1024
 
 
-def triangle_bytes(size: int, dtype: torch.dtype) -> int:
-    return int(dtype.itemsize * size * (size + min(size, PANEL)) // 2)
-
-
-def scratch_bytes(size: int) -> int:
-    """The temporaries of any one operation: a few panels, in float64 and as halves."""
-    return 64 * (size + 128) * min(size + 128, PANEL)
+def peak_bytes(size: int, *dtypes: torch.dtype) -> int:
+    """A triangle of each type, and the temporaries of any one operation: a few panels, whole and split."""
+    entries = size * (size + min(size, PANEL)) // 2
+    return entries * sum(dtype.itemsize for dtype in dtypes) + 64 * (size + 128) * min(size + 128, PANEL)
 
 
 class Triangle:
@@ -33,7 +30,7 @@ class Triangle:
         self, card: Card, size: int, dtype: torch.dtype, fill: Callable[[slice], torch.Tensor] | None = None
     ) -> None:
         """`fill` gives some columns from the diagonal down. Without it the matrix is zero."""
-        card.require(triangle_bytes(size, dtype) + scratch_bytes(size), f"A factor for {size:,} centres")
+        card.require(peak_bytes(size, dtype), f"A factor for {size:,} centres")
         self.card, self.size, self.dtype = card, size, dtype
         self._spans, self._panels = slices(size, PANEL), []
         for span in self._spans:
@@ -42,6 +39,11 @@ class Triangle:
 
     def copy(self, dtype: torch.dtype) -> "Triangle":
         return Triangle(self.card, self.size, dtype, lambda span: self._panels[span.start // PANEL])
+
+    def round_to_float32(self) -> None:
+        self.dtype = torch.float32
+        for index in range(len(self._panels)):  # One at a time, so that both copies never exist whole.
+            self._panels[index] = self._panels[index].float()
 
     def diagonal(self) -> torch.Tensor:
         return torch.cat([panel.diagonal() for panel in self._panels]).double()

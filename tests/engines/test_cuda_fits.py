@@ -1,0 +1,76 @@
+"""Whole fits on the GPU engine, against the CPU's direct solution of the same problem."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from tests.engines.reference import assert_close, normal
+from wellposed import KernelRegressor
+from wellposed.kernels import Gaussian, Laplacian
+from wellposed.solvers import Falkon
+
+torch = pytest.importorskip("torch")
+X, X_NEW = normal(150, 3), normal(20, 3)
+Y = 5 + np.sin(X[:, :2]) + 0.1 * normal(150, 2)
+PROBLEM = {"kernel": Gaussian(), "penalty": 1e-3, "centers": X[:40]}
+
+
+def check_fit(X=X, y=Y[:, 0], sample_weight=None, **changes):
+    ours = KernelRegressor(**PROBLEM | changes, device="cuda", random_state=0).fit(X, y, sample_weight)
+    exactly = {"solver": "direct", "precision": "float64", "device": "cpu"}
+    exact = KernelRegressor(**PROBLEM | changes | exactly).fit(X, y, sample_weight)
+    assert_close(ours.predict(X_NEW) - 5, exact.predict(X_NEW) - 5, 1e-3)
+    return ours
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"solver": "direct"},
+        {"solver": "direct", "centers": "all"},
+        {"solver": "direct", "centers": X[np.arange(40) // 2], "penalty": 0.0},
+        {"solver": Falkon(0), "precision": "float32", "tol": 1e-4},
+        {"solver": Falkon(150), "precision": "float64", "kernel": Laplacian(2.0)},
+    ],
+    ids=["direct", "exact", "repeated centres", "float32", "float64"],
+)
+def test_solvers(gpu, changes):
+    check_fit(**changes)
+
+
+def test_weights_and_outputs(gpu):
+    check_fit(y=Y, sample_weight=np.arange(150) % 3, solver=Falkon(150), precision="float32")
+
+
+def test_sparse_rows(gpu):
+    rows = sparse.csr_array(X[:30] * (X[:30] > 0))
+    assert sparse.issparse(check_fit(rows, Y[:30, 0], centers=rows[:10], solver="direct").centers_)
+
+
+def test_a_float32_factor_solves_the_stated_problem(pressed_gpu):
+    check_fit(solver=Falkon(150), precision="float32", tol=1e-4)
+
+
+def test_tensors_go_in_and_come_out(gpu, monkeypatch):
+    expected = KernelRegressor(**PROBLEM, device="cpu").fit(X, Y).predict(X_NEW)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    rows, targets, new = (torch.tensor(A, device=gpu.card.device) for A in (X, Y, X_NEW))
+    predictions = KernelRegressor(**PROBLEM, device="cuda").fit(rows, targets).predict(new)
+    assert predictions.device == new.device
+    assert_close(predictions.cpu().numpy(), expected, 1e-6)
+
+
+def test_a_model_fitted_on_a_gpu_predicts_without_pytorch(gpu):
+    model = check_fit(solver="direct")
+    script = """
+import pickle, sys
+model, X = pickle.load(sys.stdin.buffer)
+pickle.dump(model.predict(X), sys.stdout.buffer)
+assert "torch" not in sys.modules
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps((model, X_NEW)))
+    assert_close(pickle.loads(output), model.predict(X_NEW), 1e-12)
