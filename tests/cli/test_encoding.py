@@ -27,11 +27,11 @@ def learn(data, n_train=None, **roles):
     return learn_table_encoding(data, target, n_train or data.n_rows, roles, np.random.default_rng(0))
 
 
-def test_numbers_are_standardised_by_the_training_rows(table):
+def test_numbers_are_standardised_and_gaps_flagged(table):
     x = 1.7e9 + np.random.default_rng(0).normal(size=(30, 1))
     x[3] = np.nan
-    _, X = learn(table(x=x[:, 0], y=np.arange(30) / 2), n_train=20)
-    np.testing.assert_allclose(X[:, :1], np.nan_to_num(StandardScaler().fit(x[:20]).transform(x)), atol=1e-5)
+    _, X = learn(table(x=x[:, 0], y=np.arange(30) / 2))
+    np.testing.assert_allclose(X[:, :1], np.nan_to_num(StandardScaler().fit_transform(x)), atol=1e-5)
     assert np.flatnonzero(X[:, 1]).tolist() == [3]
 
 
@@ -56,6 +56,14 @@ def test_many_levels_carry_their_mean_without_leaking_a_rows_own_target(table):
     assert np.corrcoef(X[:, 0], effects[shop])[0, 1] > 0.99
     assert abs(np.corrcoef(X[:, 1], y)[0, 1]) < 0.07
     assert np.corrcoef(encoding.features(data)[:, 0], X[:, 0])[0, 1] > 0.99
+
+
+def test_held_out_targets_do_not_reach_the_features(table):
+    rng = np.random.default_rng(1)
+    shop, y = rng.integers(50, size=400), rng.normal(size=400)
+    _, X = learn(table(shop_id=shop, y=y), n_train=300)
+    y[300:] += 100
+    np.testing.assert_array_equal(learn(table(shop_id=shop, y=y), n_train=300)[1], X)
 
 
 def test_dates_get_the_cycles_that_they_repeat(table):
@@ -104,6 +112,7 @@ def test_what_is_left_out(table):
         (["+", "-"], "classification"),
         (["EU", "NA"], "classification"),
         (["none", "mild"], "classification"),
+        (["007", "010"], "classification"),
         ([-1, 1], "classification"),
         ([0, 1, 2], "classification"),
         ([0, 10, 20], "regression"),

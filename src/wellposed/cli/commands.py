@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace as Flags
 
@@ -71,7 +72,7 @@ def evaluate(flags: Flags) -> None:
             )
         model.targets = target.names
         evaluation = Evaluation.of(
-            model, model.encoding.features(data, target), target.y, Path(data.name).name
+            model, model.encoding.features(data, target), target.y, f"of {Path(data.name).name}"
         )
         if flags.report:
             write_report(flags.report, evaluation)
@@ -104,7 +105,7 @@ def _workspace(flags: Flags) -> Workspace:
     memory = parse_size(flags.max_memory) if flags.max_memory else available_memory()
     workspace = Workspace(int(memory * _TABLE_SHARE), flags.jobs, flags.decimal, flags.date_order)
     if not flags.quiet:
-        workspace.tell = tell
+        workspace.tell = cache(tell)  # A column that is read twice is remarked on once.
     return workspace
 
 

@@ -12,7 +12,7 @@ import wellposed
 from wellposed.cli.scores import Evaluation
 from wellposed.kernels.builtin import BY_NAME
 from wellposed.parameters import check_choice
-from wellposed.tables.encoding import Encoding, learn_array_encoding, learn_table_encoding
+from wellposed.tables.encoding import Encoding, TableEncoding, learn_array_encoding, learn_table_encoding
 from wellposed.tables.model import TableModel
 from wellposed.tables.names import column_names, counted, listing
 from wellposed.tables.readers import Data
@@ -44,11 +44,11 @@ def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[Table
 
     held_out, n_fitted = None, n_train
     if n_train < n_rows:
-        held_out = Evaluation.of(
-            model, X[n_train:], y[n_train:], f"rows held out from {Path(data.name).name}"
-        )
+        held_out = Evaluation.of(model, X[n_train:], y[n_train:], f"held out from {Path(data.name).name}")
         if flags.ordered or n_rows - n_train > _SHARE_WORTH_A_REFIT * n_rows:
             tell(f"Fitting again on all {n_rows:,} rows.")
+            if isinstance(encoding, TableEncoding) and encoding.uses_targets:
+                encoding, X = _encode(data, target, n_rows, flags, rng)
             model, n_fitted = TableModel(clone(estimator).fit(X, y, weights), encoding, target.names), n_rows
     model.training = {
         "rows": n_fitted,

@@ -4,6 +4,7 @@ import re
 import shutil
 import zipfile
 import zlib
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from io import BytesIO
 from itertools import islice
@@ -53,7 +54,7 @@ class Arrays:
 
 
 def is_svmlight(path: Path) -> bool:
-    start = first_bytes(path, 1 << 20)
+    start = first_bytes(path, 1 << 20).removeprefix(BOM_UTF8)
     lines = (line for line in start.splitlines() if b":" in line and not line.startswith(b"#"))
     first = next((line for line in start.splitlines() if line.strip() and not line.startswith(b"#")), b"")
     # A row of zeros is a bare label, so the first pair may come later. A header is never a number.
@@ -71,12 +72,13 @@ def read_svmlight(path: Path, name: str, workspace: Workspace) -> Arrays:
         return None
 
     with path.open("rb") as file:
+        start = file.seek(len(BOM_UTF8) * (first_bytes(path, 3) == BOM_UTF8))
         try:
             X, y = load_svmlight_file(file, zero_based=True)
             return Arrays(name, workspace, sparse.csr_array(X), y, is_svmlight=True)
         except (ValueError, OverflowError) as error:
             # scikit-learn does not say where it stopped.
-            file.seek(0)
+            file.seek(start)
             line = 1
             while (lines := list(islice(file, 1000))) and not error_in(lines):
                 line += len(lines)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -48,6 +48,10 @@ class TableEncoding:
     @property
     def numeric_names(self) -> list[str]:
         return [column.name for column in self.columns if type(column) is Number]
+
+    @property
+    def uses_targets(self) -> bool:
+        return any(map(_is_large_category, self.columns))
 
     def owners(self) -> list[str]:
         """For each feature, the column that it comes from."""
@@ -148,26 +152,25 @@ def learn_table_encoding(
     rng: np.random.Generator,
     force_float64: bool = False,
 ) -> tuple[TableEncoding, np.ndarray]:
-    """Learn from the first `n_train` of the target's rows, and encode all of them.
+    """Learn from the target's rows and encode them. Only the first `n_train` show their target.
 
     `roles` lists the columns that the user declared "number", "date", "category", "ignored" or "weights".
     """
     declared = {table.find(name): role for role, names in roles.items() for name in names}
     targets = set(map(table.find, target.names))
-    train = target.rows[:n_train]
     columns, values, left_out = [], [], {}
     # In order of name, so that the order of the file's columns cannot change the model.
     for position in sorted(set(range(len(table.names))) - targets, key=lambda n: key(table.names[n])):
         name = table.names[position]
         if name and declared.get(position) != "ignored":
             table.find(name)  # Refuses two columns of one name.
-        learned = _learn_column(table, position, declared.get(position), train)
+        learned = _learn_column(table, position, declared.get(position), target.rows)
         if isinstance(learned, str):
             if name or learned != "empty":
                 left_out[name or f"column {position + 1}"] = learned
             continue
         column, cells = learned
-        if isinstance(column, Category) and len(column.levels) > MOST_INDICATORS:
+        if _is_large_category(column):
             column, cells = _with_mean_targets(column, cells, target, n_train, rng)
         columns.append(column)
         values.append(cells)
@@ -185,7 +188,7 @@ def learn_table_encoding(
 
 
 def _learn_column(
-    table: Table, position: int, role: str | None, train: np.ndarray
+    table: Table, position: int, role: str | None, rows: np.ndarray
 ) -> tuple[Column, np.ndarray] | str:
     """A column's encoder and cells, or the reason to leave it out."""
     name = table.names[position]
@@ -197,8 +200,8 @@ def _learn_column(
     column: Column
     if kind == "date":
         cells, order = table.dates(position)
-        column = replace(Date.learn(name, cells[train]), order=order)
-        column.learn_cycles(cells[train])
+        column = replace(Date.learn(name, cells[rows]), order=order)
+        column.learn_cycles(cells[rows])
     elif kind == "number" and (role or not kinds.is_code(name)):
         cells = table.numbers(
             position, remedy="; correct it, or pass the column to --categorical or --ignore"
@@ -207,27 +210,31 @@ def _learn_column(
             return "identifier"
         if not role and kinds.may_be_serial_dates(cells):
             table.workspace.tell(f"{table.name}: if {name!r} holds spreadsheet dates, pass it to --dates.")
-        column = Number.learn(name, cells[train])
+        column = Number.learn(name, cells[rows])
     else:
         if not role and (reason := kinds.unusable_text(table, position)):
             return reason
-        return _learn_category(table, position, train)
-    seen = cells[train]
+        return _learn_category(table, position, rows)
+    seen = cells[rows]
     if np.isnan(seen).all():
         return "empty"
     return "constant" if np.all(seen == seen[0]) else (column, cells)
 
 
-def _learn_category(table: Table, position: int, train: np.ndarray) -> tuple[Category, np.ndarray] | str:
+def _learn_category(table: Table, position: int, rows: np.ndarray) -> tuple[Category, np.ndarray] | str:
     codes, texts = table.factorize(position)
     texts = list(map(level_of, texts))
-    levels = distinct_levels(texts, np.bincount(codes[train], minlength=len(texts)))
+    levels = distinct_levels(texts, np.bincount(codes[rows], minlength=len(texts)))
     if len(levels) < 2:
         return "constant" if levels[0] else "empty"
     codes[:] = match_levels(texts, levels)[codes]
-    counts = np.bincount(codes[train])
+    counts = np.bincount(codes[rows])
     vectors = indicator_vectors(counts) if len(levels) <= MOST_INDICATORS else np.empty((len(levels) + 1, 0))
     return Category(table.names[position], levels, vectors), codes
+
+
+def _is_large_category(column: Column) -> TypeGuard[Category]:
+    return isinstance(column, Category) and len(column.levels) > MOST_INDICATORS
 
 
 def _with_mean_targets(
@@ -235,7 +242,7 @@ def _with_mean_targets(
 ) -> tuple[Category, np.ndarray]:
     train, y = target.rows[:n_train], target.y[:n_train]
     if target.task == "classification":
-        classes, counts = np.unique(y, return_counts=True)
+        classes, counts = np.unique(target.y, return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[: 1 if len(classes) == 2 else _MOST_CLASS_MEANS]
         y = y[:, None] == classes[commonest]
     outcomes = y.reshape(n_train, -1)

@@ -1,5 +1,7 @@
 """Guess what a column holds, and whether it is of any use for prediction."""
 
+import re
+
 import numpy as np
 
 from wellposed.tables.dates import is_date
@@ -9,6 +11,8 @@ from wellposed.tables.table import Table
 
 _ROW_NAMES = {"key", "index", "idx", "unnamed:0", "row", "rowid", "rownames", "indexlevel0"}
 _POSTCODES = ("zip", "zipcode", "postcode", "postalcode")
+_WITH_UNIT = re.compile(r"\s*[+-]?\d[\d.,]*\s?([^\d\s.,]{1,5})\s*")
+_MOST_LABELLED_AMOUNTS = 24  # "3 yrs" and "5 yrs" may be categories, but not this many.
 _SERIAL_DAYS = (36_526, 51_136)  # 2000 to 2040.
 _TIME_WORDS = {"t", "x", "time", "step", "period", "second", "minute", "hour", "day", "week", "month", "year"}
 
@@ -26,6 +30,9 @@ def guess_kind(table: Table, column: int) -> str:
         return "number"
     # A measurement with a few words, such as "<0.1" or "unknown", in many of its cells.
     if n_numbers > 10 * len(set(others)):
+        return "number"
+    units = [match[1] for cell in set(others) if (match := _WITH_UNIT.fullmatch(cell))]
+    if len(units) > max(_MOST_LABELLED_AMOUNTS, 0.9 * len(set(others))) and len(set(units)) <= 3:
         return "number"
     return "date" if 2 * sum(map(is_date, others)) > len(cells) else "text"
 

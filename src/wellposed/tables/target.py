@@ -1,6 +1,7 @@
 """The column to predict, and whether that is regression or classification."""
 
 import os
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,7 @@ def read_target(
         names, y, known = _from_table(data, names, task, classes)
     else:
         names, y, known = _from_arrays(data, names)
-    rows = np.flatnonzero(known).astype(np.int32 if data.n_rows < 2**31 else np.int64)
+    rows: np.ndarray = np.flatnonzero(known).astype(np.int32 if data.n_rows < 2**31 else np.int64)
     if not len(rows):
         raise InputError(f"{data.name}: no row has a value for {listing(names)}")
     if len(rows) < data.n_rows:
@@ -51,6 +52,10 @@ def read_target(
         raise InputError(f"{data.name}: regression needs numbers, but the target holds {str(y[0])!r}")
     if task == "classification" and y.ndim > 1:
         raise InputError(f"{data.name}: classification takes one target, not {y.shape[1]}")
+    if task == "classification" and isinstance(data, Table) and classes is None and y.dtype.kind == "f":
+        column = data.find(names[0])
+        if any(re.match(r"0\d", cell) for cell in data.samples[column]):  # The label 007 is not 7.
+            y = _labels(data, column, None)[0][rows]
     if task == "classification" and y.dtype.kind == "f":
         y = y.astype(np.int64) if _whole(y) else y.astype(str)
     return Target(names, task, y.astype(np.float64, copy=False) if task == "regression" else y, rows)

@@ -24,7 +24,7 @@ def write_report(path: str, evaluation: Evaluation) -> None:
     )
     page = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).substitute(
         title=escape(f"Predicting {', '.join(model.targets)}"),
-        subtitle=escape(f"Tested on {counted(len(evaluation.actual), 'row')}: {evaluation.source}"),
+        subtitle=escape(f"Tested on {counted(len(evaluation.actual), 'row')} {evaluation.source}"),
         quality=_quality(evaluation),
         figures=_path_figure(model.estimator)
         + figures.importances(evaluation.importances(), "RMSE" if model.task == "regression" else "log loss"),
