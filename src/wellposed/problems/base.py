@@ -1,14 +1,57 @@
 """All that a solver knows of a problem."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from wellposed.data.rows import Array
 from wellposed.engines.base import LinearMap
 
 # A fit that is nearly perfect is judged as if it left this share of the data's energy unexplained.
 _LEAST_OBJECTIVE = 1e-8
+
+
+class Eigensystem(NamedTuple):
+    """G = vectors · diag(values) · vectorsᵀ, without the directions that rounding cannot tell from null."""
+
+    values: Array
+    vectors: Array
+    rhs: Array  # In the basis of the vectors.
+
+    @classmethod
+    def of(cls, G: Array, rhs: Array) -> "Eigensystem":
+        """G is overwritten."""
+        values, vectors = linalg.eigh(G.T, overwrite_a=True, driver="evd")
+        if values[0] < -1e-5 * max(values[-1], 1e-9):
+            raise ValueError("The kernel is not positive semi-definite.")
+        first = np.searchsorted(values, max(np.finfo(float).eps * values[-1], -2 * values[0]), side="right")
+        return cls(values[first:], vectors[:, first:], vectors[:, first:].T @ rhs)
+
+
+class Batches(ABC):
+    """A problem taken a few rows of A at a time. Row numbers are always ascending."""
+
+    n_rows: int
+
+    @abstractmethod
+    def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
+        """These rows' part of rhs − (G + λ) x, and of each column's misfit."""
+
+    @abstractmethod
+    def gram(self, rows: Array, others: Array) -> Array:
+        """The inner products of some rows with others."""
+
+    @abstractmethod
+    def largest_row(self) -> float:
+        """A bound on the squared norm of any row."""
+
+    def fetching(self, batches: list[Array]) -> Iterator[Array]:
+        """Each batch in turn, with its rows read ahead if reading is slow."""
+        return iter(batches)
 
 
 class Problem(ABC):
@@ -19,6 +62,7 @@ class Problem(ABC):
 
     dual: bool
     penalty: Array  # λ for each column.
+    seed: int
 
     @property
     @abstractmethod
@@ -35,6 +79,32 @@ class Problem(ABC):
 
     @abstractmethod
     def solve_directly(self) -> Array: ...
+
+    @abstractmethod
+    def eigensystem(self) -> Eigensystem: ...
+
+    @abstractmethod
+    def batches(self) -> Batches: ...
+
+    @cached_property
+    def rhs_squares(self) -> Array:
+        return np.einsum("ij,ij->j", self.rhs, self.rhs)
+
+    @property
+    def rounding(self) -> float:
+        """The relative error of `apply`, roughly."""
+        return 1e-14
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        """A stream for each purpose, so that a resumed fit draws what the first one did."""
+        return np.random.default_rng([self.seed, purpose])
+
+    def misfit(self, x: Array, residual: Array) -> Array:
+        """‖A f − g‖² for each column."""
+        unpenalized = residual + self.penalty * x
+        if self.dual:
+            return np.einsum("ij,ij->j", unpenalized, unpenalized)
+        return np.maximum(self.energy - np.einsum("ij,ij->j", x, self.rhs + unpenalized), 0)
 
     def regularized(self, V: Array) -> Array:
         """(G + λ) V."""

@@ -10,6 +10,8 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, slices
 from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision
 from wellposed.kernels import Kernel
+from wellposed.problems.base import Batches, Eigensystem
+from wellposed.problems.batches import ExactBatches
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
 
@@ -33,7 +35,7 @@ class ExactProblem(LearningProblem):
         self.roots = np.sqrt(data.row_weights() / data.moments.total_weight)[:, None]
 
     @cached_property
-    def rhs(self) -> Array:  # type: ignore[override]
+    def rhs(self) -> Array:
         return self.roots * (self.data.targets() - self.offset) / self.scale
 
     @cached_property
@@ -70,6 +72,12 @@ class ExactProblem(LearningProblem):
     def solve_directly(self) -> Array:
         return self.engine.symmetric(self.dense()).solve(self.penalty, self.rhs)
 
+    def eigensystem(self) -> Eigensystem:
+        return Eigensystem.of(self.dense(), self.rhs)
+
+    def batches(self) -> Batches:
+        return ExactBatches(self)
+
     def preconditioner(self, rows: int) -> LinearMap:
         """The inverse of a Nyström approximation of G, by Woodbury's identity. It stores nothing n × rows."""
         landmarks = self.data.sample(max(rows, 1), self.rng(1)).X[:]
@@ -97,6 +105,10 @@ class ExactProblem(LearningProblem):
     def model(self, x: Array) -> Model:
         coefficients = self.roots * self.project(x) * self.scale
         return Model(self.kernel, self.centers, coefficients, self.offset - self.kernel_mean @ coefficients)
+
+    def coordinates(self, model: Model) -> Array | None:
+        coefficients = model.coefficients_on(self.centers)
+        return None if coefficients is None else coefficients / (self.roots * self.scale)
 
     def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix:
         return self.engine.matrix(self.kernel, self.centers, self.centers, precision, cache_bytes=cache_bytes)

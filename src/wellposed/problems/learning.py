@@ -88,13 +88,13 @@ class LearningProblem(Problem):
         vars(self).pop("matrix", None)
         return True
 
-    def rng(self, purpose: int) -> np.random.Generator:
-        """A stream for each purpose, so that a resumed fit draws what the first one did."""
-        return np.random.default_rng([self.seed, purpose])
-
     @abstractmethod
     def model(self, x: Array) -> Model:
         """The function that the solver's x stands for."""
+
+    @abstractmethod
+    def coordinates(self, model: Model) -> Array | None:
+        """The x that stands for a model with this kernel, or None if there is none."""
 
     @abstractmethod
     def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix: ...

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from wellposed.data.rows import Array, Points, Rows, row_width
+from wellposed.data.rows import Array, Points, Rows, blocks, row_width
 from wellposed.engines.base import Engine, Precision
 from wellposed.engines.cpu.engine import COMPILE_ENTRIES
 from wellposed.kernels import Kernel
@@ -38,6 +39,16 @@ class Model:
         predictions += self.intercept
         return predictions
 
+    def coefficients_on(self, points: Points) -> Array | None:
+        """The same function's coefficients on other centres, or None if they lack one of its own."""
+        keys, places = np.unique(
+            np.concatenate([_fingerprints(points), _fingerprints(self.centers)]), return_inverse=True
+        )
+        new, old = np.split(places, [points.shape[0]])
+        copies, sums = np.bincount(new, minlength=len(keys)), np.zeros((len(keys), len(self.intercept)))
+        np.add.at(sums, old, self.coefficients)
+        return sums[new] / copies[new, None] if copies[old].all() else None
+
     @cached_property
     def _anchors(self) -> Anchors:
         assert isinstance(self.kernel, FormulaKernel)
@@ -58,3 +69,10 @@ class Model:
         probe = X[np.arange(_PROBE_ROWS) * X.shape[0] // _PROBE_ROWS]
         rough, exact = (self._product(probe, engine, precision) for precision in (np.float32, np.float64))
         return bool(np.all(abs(rough - exact).max(axis=0) <= _FLOAT32_TOLERANCE * exact.std(axis=0)))
+
+
+def _fingerprints(points: Points) -> Array:
+    """A number for each row, the same for equal rows wherever they stand."""
+    mix = np.random.default_rng(0).standard_normal(points.shape[1])
+    # Unlike BLAS, a sparse product adds every row's terms in the same order.
+    return np.concatenate([sparse.csr_array(points[rows], dtype=float) @ mix for rows in blocks(points)])

@@ -8,6 +8,8 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Mapped, Rows
 from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback
+from wellposed.problems.base import Batches, Eigensystem
+from wellposed.problems.batches import NystromBatches
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
 
@@ -51,6 +53,12 @@ class NystromProblem(LearningProblem):
         sums = self.matrix.adjoint(_ones_and_targets(self.scaled)) / self.data.n_rows
         return self.basis.whiten(sums[:, 1:]), sums[:, 0] * self.fit_intercept
 
+    @property
+    def rounding(self) -> float:
+        """Barely distinct centres have large coefficients, which cancel."""
+        pivots = self.basis.pivots
+        return super().rounding * float(np.sqrt(pivots.max() / pivots.min()))
+
     def apply(self, V: Array) -> Array:
         return self._gradient(self.matrix, V)
 
@@ -62,14 +70,14 @@ class NystromProblem(LearningProblem):
 
     def _gradient(self, matrix: KernelMatrix, x: Array, targets: Rows | None = None) -> Array:
         C = self.basis.coefficients(x)
-        return self._centered(
+        return self.centered(
             matrix.normal(C, self._intercept(C), self.scaled.weights, targets), self.data.n_rows
         )
 
     def _intercept(self, C: Array) -> Array:
         return -np.einsum("i,ij->j", self.kernel_mean, C)
 
-    def _centered(self, sums: Pullback, count: float) -> Array:
+    def centered(self, sums: Pullback, count: float) -> Array:
         # The total is zero but for rounding, which the preconditioner would magnify.
         return self.basis.whiten(sums.adjoint - np.outer(self.kernel_mean, sums.total)) / count
 
@@ -79,6 +87,14 @@ class NystromProblem(LearningProblem):
         # Features of barely distinct centres carry rounding error, which a zero penalty would fit.
         floor = 1e-15 * np.median(self.basis.pivots[:1])
         return covariance.matrix.solve(np.maximum(self.penalty, floor), covariance.cross)
+
+    def eigensystem(self) -> Eigensystem:
+        covariance = self.basis.covariance(self.scaled, np.float64, centered=self.fit_intercept)
+        self._direct_mean = covariance.mean
+        return Eigensystem.of(covariance.matrix.dense(), covariance.cross)
+
+    def batches(self) -> Batches:
+        return NystromBatches(self)
 
     def preconditioner(self, rows: int) -> LinearMap:
         """FALKON's, with the covariance estimated from some rows as well as from the centres."""
@@ -102,6 +118,11 @@ class NystromProblem(LearningProblem):
         coefficients[self.basis.kept] = C * self.scale
         return Model(self.kernel, self.centers, coefficients, self.offset + shift * self.scale)
 
+    def coordinates(self, model: Model) -> Array:
+        """The model's projection on the span of the centres, which its values there decide."""
+        values = self.engine.matrix(self.kernel, self.basis.centers, model.centers)
+        return self.basis.whiten(values.product(model.coefficients / self.scale))
+
     def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix:
         return self.engine.matrix(
             self.kernel, self.data.X, self.basis.centers, precision, cache_bytes=cache_bytes
@@ -113,7 +134,7 @@ class NystromProblem(LearningProblem):
         x = self.basis.whiten(self.basis.coefficients(x))
         C = self.basis.coefficients(x / np.linalg.norm(x))
         rough, exact = self._both_products(self._probe(_PROBE_ROWS, 3).X, self.basis.centers, C)
-        return bool(np.mean((rough - exact) ** 2) < _NOISE_SHARE * (self.resolution + np.median(exact**2)))
+        return bool(np.mean((rough - exact) ** 2) < 0.1 * (self.resolution + np.median(exact**2)))
 
     def _probe(self, rows: int, purpose: int) -> Dataset:
         return self.scaled.sample(rows, self.rng(purpose)).in_memory()
@@ -138,10 +159,7 @@ class NystromProblem(LearningProblem):
         weighted = weights[:, None] * probe.targets()
         adjoint = seen.adjoint - rough.adjoint(weighted) - true.adjoint
         total = seen.total - weighted.sum(axis=0) - true.total
-        return self._centered(Pullback(adjoint, total, true.loss), probe.n_rows)
-
-
-_NOISE_SHARE = 0.1
+        return self.centered(Pullback(adjoint, total, true.loss), probe.n_rows)
 
 
 def _ones_and_targets(data: Dataset) -> Rows:

@@ -14,7 +14,7 @@ from wellposed.memory import format_size
 from wellposed.parameters import is_auto, is_count
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.nystrom import NystromProblem
-from wellposed.solvers import Direct, Falkon, Solver
+from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Solver, SpectralCutoff
 
 # A direct solve that takes less than this is chosen for its exactness, even if it is not the fastest.
 _NEGLIGIBLE_SECONDS = 0.1
@@ -45,13 +45,17 @@ def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) 
     count = data.n_rows if exact else centers if is_count(centers) else centers.shape[0]
 
     def needed(size: int) -> int:
-        if exact:
-            return exact_bytes(size, data, direct=isinstance(solver, Direct))
-        return nystrom_bytes(size, data, engine)
+        # An eigendecomposition holds the matrix, and twice as much to work in.
+        spectral = 24 * size**2 * isinstance(solver, IteratedTikhonov | SpectralCutoff)
+        if exact or not (is_auto(solver) or solver.needs_factor):
+            return exact_bytes(size, data, direct=isinstance(solver, Direct)) + spectral
+        return nystrom_bytes(size, data, engine) + spectral
 
     # Asking how much is free takes longer than a tiny fit.
     if needed(count) > 2**20 and needed(count) > engine.memory:
-        fitting = most_centers(lambda size: nystrom_bytes(size, data, engine), engine.memory)
+        fitting = most_centers(
+            lambda size: max(needed(size), nystrom_bytes(size, data, engine)), engine.memory
+        )
         raise NotEnoughMemory(
             f"{count:,} centres need {format_size(needed(count))} of {engine.memory_name}, but "
             f"{format_size(engine.memory)} is available. Use centers={fitting} or fewer."
@@ -112,9 +116,9 @@ class _NystromCosts(_Costs):
 
     def falkon(self, rows: int) -> float:
         size, precision = self.size, self.problem.precision
-        # The usual rate of CG, for a sample covariance's spread of eigenvalues.
-        spread = math.sqrt(_SPREAD * self.dimension * (1 / (rows + size) - 1 / (self.n + size)))
-        iterations = 1 + self.digits / math.log(1 + 1 / max(spread, 0.02))
+        # Heavy tails make the count fall about as dimension / rows, not as its square root.
+        unseen = self.dimension * (1 / (rows + size / 3) - 1 / (self.n + size / 3))
+        iterations = 1 + self.digits * (0.35 + 15 * unseen)
         setup = self.flops(2.3 * rows * size**2, precision) + self.flops(size**3 / 3)
         setup += self.passes(1, rows * size, precision)
         return (
@@ -125,9 +129,6 @@ class _NystromCosts(_Costs):
 
     def held_bytes(self, rows: int) -> int:
         return nystrom_bytes(self.size, self.data, self.engine)
-
-
-_SPREAD = 10.0
 
 
 class _ExactCosts(_Costs):

@@ -6,14 +6,21 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.engines.base import Engine
+from wellposed.kernels import Precomputed
+from wellposed.parameters import is_auto
 from wellposed.problems.exact import ExactProblem
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
 from wellposed.problems.nystrom import NystromProblem
+from wellposed.problems.projected import ProjectedProblem
 from wellposed.selection.costs import choose_solver
 from wellposed.selection.settings import Settings
-from wellposed.solvers import Result
-from wellposed.solvers.driver import DEFAULT_TOL, Journal, run
+from wellposed.selection.stopping import Stopping, held_out_watch
+from wellposed.selection.validation import hold_out
+from wellposed.solvers import Falkon, Result, Solver
+from wellposed.solvers.base import Step
+from wellposed.solvers.driver import Journal, run
+from wellposed.solvers.stopping import Watch
 
 
 def pose(settings: Settings, data: Dataset, engine: Engine) -> LearningProblem:
@@ -24,7 +31,18 @@ def pose(settings: Settings, data: Dataset, engine: Engine) -> LearningProblem:
     }
     if isinstance(settings.centers, str):
         return ExactProblem(data, settings.kernel, settings.penalty, engine, **options)
-    return NystromProblem(data, settings.kernel, settings.centers, settings.penalty, engine, **options)  # type: ignore[arg-type]
+    factored = is_auto(settings.solver) or settings.solver.needs_factor
+    if not factored and np.any(settings.penalty):
+        raise ValueError(
+            f"{type(settings.solver).__name__} takes a penalty only with centers='all'. With other centres "
+            "the number of passes regularizes: leave penalty at 'auto', or use solver='falkon'."
+        )
+    kind = NystromProblem if factored else ProjectedProblem
+    problem = kind(data, settings.kernel, settings.centers, settings.penalty, engine, **options)  # type: ignore[arg-type]
+    if factored and not (is_auto(settings.solver) or isinstance(settings.solver, Falkon)):
+        # Only a converged, preconditioned solve is blind to a basis that is not quite orthonormal.
+        problem.basis = engine.basis(settings.kernel, settings.centers, exact=True)
+    return problem
 
 
 def fit_least_squares(
@@ -36,16 +54,59 @@ def fit_least_squares(
     journal: Journal | None = None,
 ) -> tuple[Model, Result]:
     """`previous` is a model to start from."""
+    stopping, held_out = Stopping.of(settings, data), None
+    if stopping.early:
+        data, held_out = hold_out(data, settings.validation, settings.seed)
     problem = pose(settings, data, engine)
-    solver = choose_solver(settings.solver, problem, DEFAULT_TOL if settings.tol is None else settings.tol)
+    wanted = Falkon() if stopping.early and is_auto(settings.solver) else settings.solver
+    solver = choose_solver(wanted, problem, stopping.tol)
+    watch = None
+    if solver.iterative:
+        _choose_precision(problem, solver, stopping)
+        watch = Watch(problem, problem.scale**2 / data.n_outputs)
+    if held_out is not None:
+        watch = held_out_watch(problem, held_out, solver, settings)
     result = run(
         solver,
         problem,
-        max_iter=settings.max_iter,
-        tol=settings.tol,
+        max_iter=stopping.max_iter,
+        tol=stopping.tol,
+        start=_warm_start(problem, solver, previous),
+        watch=watch,
+        counted=stopping.counted,
         journal=journal,
         verbose=settings.verbose,
     )
     model = problem.model(result.solution)
-    used = vars(problem).get("precision", np.float64) if "matrix" in vars(problem) else np.float64
-    return model, dataclasses.replace(result, solution=model.coefficients, precision=np.dtype(used).name)
+    multiplied = "matrix" in vars(problem) or solver.resolution(1) > 0
+    used = vars(problem).get("precision", np.float64) if multiplied else np.float64
+    return model, dataclasses.replace(
+        result, solution=model.coefficients, precision=np.dtype(used).name, penalty=settings.penalty
+    )
+
+
+def _choose_precision(problem: LearningProblem, solver: Solver, stopping: Stopping) -> None:
+    """An iteration that stops early never reaches the eigenvalues that float32 blurs."""
+    share = solver.resolution(stopping.max_iter or solver.default_max_iter)
+    if share > 0 and (stopping.early or stopping.counted):
+        probe = problem.data.sample(256, problem.rng(9)).X[:]
+        problem.resolution += share * float(problem.kernel.diagonal(probe).mean())
+    elif problem.allowed_precision == "auto":
+        problem.precision = np.float64
+
+
+def _warm_start(problem: LearningProblem, solver: Solver, previous: Model | None) -> Step | None:
+    if previous is None or not (solver.iterative or isinstance(solver, Falkon)):
+        return None
+    if isinstance(previous.kernel, Precomputed) and previous.centers.max() < problem.data.n_rows:
+        previous = dataclasses.replace(previous, kernel=problem.kernel)
+    shapes = (previous.centers.shape[1], len(previous.intercept))
+    if previous.kernel != problem.kernel or shapes != (problem.data.n_features, problem.data.n_outputs):
+        return None
+    if (x := problem.coordinates(previous)) is None:
+        return None
+    # A model of other targets can be a worse start than nothing.
+    probe = problem.data.sample(512, problem.rng(8)).in_memory()
+    errors = probe.targets() - problem.model(x).predict(probe.X, problem.engine)
+    weights = probe.row_weights()
+    return Step(x * (weights @ errors**2 <= 2 * weights @ (probe.targets() - problem.offset) ** 2))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Step:
     """One iterate, with all that its solver needs to go on from it.
 
     The path reads "misfit" from the state, which is ‖A f − g‖², or else "residual", rhs − (G + λ) x.
+    An entry named after a parameter of the solver is the value that it chose for "auto".
     """
 
     solution: Array
@@ -43,10 +44,6 @@ class Solver(Parameters, ABC):
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
         """Yield iterates until no better one can be made. A `start` without state is a warm start."""
 
-    def settled(self, problem: Problem) -> Self:
-        """A solver like this one, with what was "auto" decided for this problem."""
-        return self
-
     def resolution(self, n_iter: int) -> float:
         """The least eigenvalue that shapes iterate `n_iter`, as a share of their sum. Zero if unknown."""
         return 0.0
@@ -57,3 +54,17 @@ def begin(problem: Problem, start: Step | None) -> tuple[Array, Array]:
     if start is None:
         return np.zeros_like(problem.rhs), problem.rhs
     return start.solution, problem.residual(start.solution)
+
+
+def distance(problem: Problem, x: Array, residual: Array) -> Array:
+    """`Step.error` for each column. With no penalty there is no bound, and it is the relative residual."""
+    squares = np.einsum("ij,ij->j", residual, residual)
+    scale = problem.rhs_squares
+    if problem.penalty.any():
+        bound = problem.objective(x, residual) * (1.0 if problem.dual else problem.penalty)
+        scale = np.where(problem.penalty > 0, bound, scale)
+    return np.sqrt(squares / np.maximum(scale, np.finfo(float).tiny))
+
+
+class Diverged(FloatingPointError, ValueError):
+    """The iterates grow without bound."""

@@ -1,5 +1,6 @@
 """The one iteration loop. It owns stopping, progress, checkpoints and the check for overflow."""
 
+import dataclasses
 import math
 import warnings
 from typing import Protocol
@@ -7,18 +8,20 @@ from typing import Protocol
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from wellposed.parameters import is_auto
 from wellposed.problems.base import Problem
 from wellposed.solvers.base import Solver, Step
 from wellposed.solvers.progress import progress_bar
 from wellposed.solvers.result import Result, Status
+from wellposed.solvers.stopping import Watch
 
 DEFAULT_TOL = 1e-3
-DEFAULT_MAX_ITER = 2000
 
 _REMEDIES = {
     Status.MAX_ITER: "Raise max_iter, or the penalty.",
     Status.STALLED: "Rounding error stopped it. Raise tol or the penalty, and leave precision at 'auto'.",
 }
+_WATCH = "watch."
 
 
 class Journal(Protocol):
@@ -36,18 +39,23 @@ def run(
     max_iter: int | None = None,
     tol: float | None = None,
     start: Step | None = None,
+    watch: Watch | None = None,
+    counted: bool = False,
     journal: Journal | None = None,
     verbose: bool | int | None = None,
 ) -> Result:
+    """Iterate until the error is within `tol` or `watch` has finished.
+
+    `counted` says that iterate `max_iter` is the answer wanted, so that reaching it is no failure.
+    """
     tol = DEFAULT_TOL if tol is None else tol
-    max_iter = DEFAULT_MAX_ITER if max_iter is None else max_iter
+    max_iter = solver.default_max_iter if max_iter is None else max_iter
     n_iter, step = 0, start
     if journal is not None and (saved := journal.load()) is not None:
-        n_iter = int(saved.pop("n_iter"))
-        step = Step(saved.pop("solution"), float(saved.pop("error")), saved)
+        n_iter, step = _resume(dict(saved), watch)
     iterates = solver.iterates(problem, step, tol)
     with progress_bar(type(solver).__name__, verbose) as report:
-        while step is None or (step.error > tol and n_iter < max_iter):
+        while step is None or (step.error > tol and n_iter < max_iter and not (watch and watch.finished)):
             if (following := next(iterates, None)) is None:
                 break
             step, n_iter = following, n_iter + 1
@@ -55,20 +63,41 @@ def run(
                 raise FloatingPointError(
                     f"{solver} overflowed at iteration {n_iter}. Scale the features down."
                 )
+            if watch is not None:
+                watch.observe(n_iter, step)
             if journal is not None:
-                scalars = {"n_iter": np.array(n_iter), "error": np.array(step.error)}
-                journal.save({**step.state, **scalars, "solution": step.solution})
+                journal.save(_snapshot(n_iter, step, watch))
             done = math.log(max(step.error, 1e-300)) / math.log(max(min(tol, 0.5), 1e-300))
-            report(max(done, n_iter / max_iter), f"iteration {n_iter}, error {step.error:.1e}")
+            remark = f", error {step.error:.1e}" if step.error < math.inf else ""
+            report(max(done, n_iter / max_iter), f"iteration {n_iter}{remark}")
     assert step is not None
     status = (
         Status.CONVERGED if step.error <= tol else Status.MAX_ITER if n_iter >= max_iter else Status.STALLED
     )
-    if status != Status.CONVERGED:
+    chosen = {
+        k: step.state[k].item() for k, v in solver.get_params().items() if is_auto(v) and k in step.state
+    }
+    result = Result(step.solution, status, n_iter, step.error, dataclasses.replace(solver, **chosen))
+    if watch is not None:
+        watch.conclude(result)
+    if not (result.converged or counted):
+        remedy = f"with an error of {step.error:.1e}, above tol={tol:g}. {_REMEDIES.get(status)}"
         warnings.warn(
-            f"{type(solver).__name__} stopped after {n_iter} iterations with an error of {step.error:.1e}, "
-            f"above tol={tol:g}. {_REMEDIES[status]}",
+            f"{type(solver).__name__} stopped after {n_iter} iterations {(watch and watch.unmet) or remedy}",
             ConvergenceWarning,
             stacklevel=2,
         )
-    return Result(step.solution, status, n_iter, step.error, solver)
+    return result
+
+
+def _snapshot(n_iter: int, step: Step, watch: Watch | None) -> dict[str, np.ndarray]:
+    watched = {} if watch is None else {_WATCH + name: value for name, value in watch.save().items()}
+    scalars = {"n_iter": np.array(n_iter), "error": np.array(step.error)}
+    return {**step.state, **watched, **scalars, "solution": step.solution}
+
+
+def _resume(saved: dict[str, np.ndarray], watch: Watch | None) -> tuple[int, Step]:
+    watched = {name.removeprefix(_WATCH): saved.pop(name) for name in list(saved) if name.startswith(_WATCH)}
+    if watch is not None:
+        watch.restore(watched)
+    return int(saved.pop("n_iter")), Step(saved.pop("solution"), float(saved.pop("error")), saved)

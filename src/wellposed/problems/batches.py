@@ -1,0 +1,113 @@
+"""The learning problems, a batch of rows at a time, for stochastic gradients."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array, blocks, row_width, slices
+from wellposed.problems.base import Batches
+
+if TYPE_CHECKING:
+    from wellposed.problems.exact import ExactProblem
+    from wellposed.problems.nystrom import NystromProblem
+
+# A kernel matrix this small is held whole, because a batch of it costs less than a call to the engine.
+_HELD_ENTRIES = 2**23
+_FETCHED_ENTRIES = 2**24
+_BLOCK_ROWS = 2048
+
+
+class ExactBatches(Batches):
+    """Only a batch is ever prepared as centres, and all rows stream past it, so no copy of X is held."""
+
+    def __init__(self, problem: "ExactProblem") -> None:
+        self.problem, self.n_rows = problem, problem.data.n_rows
+        small = self.n_rows**2 <= min(_HELD_ENTRIES, problem.engine.memory // 32)
+        everything = np.arange(self.n_rows)
+        self._held = self._kernel(everything, everything) if small else None
+        shares = problem.roots**2
+        if problem.fit_intercept:
+            parts = [self._times(everything[rows], shares) for rows in slices(self.n_rows, _BLOCK_ROWS)]
+            problem.kernel_mean = np.concatenate(parts)[:, 0]
+        # Taking this from the rows and the columns of K centres it.
+        self._half_mean = problem.kernel_mean - problem.kernel_mean @ shares[:, 0] / 2
+
+    def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
+        problem, direction = self.problem, np.zeros_like(x)
+        C = problem.roots * problem.project(x)
+        values = self._times(rows, C) - np.einsum("i,ij->j", problem.kernel_mean, C)
+        errors = problem.rhs[rows] - problem.roots[rows] * values
+        direction[rows] = errors - problem.penalty * x[rows]
+        return direction, np.einsum("ij,ij->j", errors, errors)
+
+    def gram(self, rows: Array, others: Array) -> Array:
+        held, roots = self._held, self.problem.roots
+        G = self._kernel(rows, others) if held is None else held[np.ix_(rows, others)]
+        G -= self._half_mean[rows, None]
+        G -= self._half_mean[others]
+        G *= roots[rows]
+        G *= roots[others].T
+        return G
+
+    def largest_row(self) -> float:
+        X = self.problem.centers
+        diagonal = np.concatenate([self.problem.kernel.diagonal(X[rows]) for rows in blocks(X)])
+        return float(np.max(self.problem.roots[:, 0] ** 2 * (diagonal - 2 * self._half_mean)))
+
+    def _kernel(self, rows: Array, others: Array) -> Array:
+        problem, X = self.problem, self.problem.centers
+        matrix = problem.engine.matrix(problem.kernel, X[rows], X[others], problem.precision)
+        return matrix.dense().astype(float, copy=False)
+
+    def _times(self, rows: Array, C: Array) -> Array:
+        """These rows of K C."""
+        if self._held is not None:
+            return self._held[rows] @ C
+        problem, X = self.problem, self.problem.centers
+        return problem.engine.matrix(problem.kernel, X, X[rows], problem.precision).adjoint(C)
+
+
+class NystromBatches(Batches):
+    def __init__(self, problem: "NystromProblem") -> None:
+        self.problem, self.n_rows = problem, problem.data.n_rows
+        self._fetched: tuple[Array, Dataset] | None = None
+
+    def fetching(self, batches: list[Array]) -> Iterator[Array]:
+        """Scattered rows cost a store as much as all of them, so many batches share each reading."""
+        data = self.problem.scaled
+        entries = len(batches[0]) * (row_width(data.X) + data.n_outputs)
+        for group in slices(len(batches), 1 + _FETCHED_ENTRIES // entries):
+            rows = np.sort(np.concatenate(batches[group]))
+            self._fetched = rows, data.take(rows)
+            yield from batches[group]
+
+    def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
+        assert self._fetched is not None
+        problem, batch = self.problem, self._fetched[1].take(np.searchsorted(self._fetched[0], rows))
+        C = problem.basis.coefficients(x)
+        matrix = problem.engine.matrix(problem.kernel, batch.X, problem.basis.centers, problem.precision)
+        sums = matrix.normal(C, -np.einsum("i,ij->j", problem.kernel_mean, C), batch.weights, batch.Y)
+        decay = problem.penalty * len(rows) / self.n_rows
+        return -problem.centered(sums, self.n_rows) - decay * x, sums.loss / self.n_rows
+
+    def gram(self, rows: Array, others: Array) -> Array:
+        features = self._features(rows)
+        return features.T @ (features if others is rows else self._features(others))
+
+    def largest_row(self) -> float:
+        """‖φ(x) − mean‖² is at most k(x, x) − 2 mean(x) + ‖mean‖²."""
+        problem, data = self.problem, self.problem.scaled
+        mean = problem.basis.whiten(problem.kernel_mean[:, None])
+        values = problem.matrix.product(problem.basis.coefficients(mean))[:, 0]
+        shift, largest = np.sum(mean**2), 0.0
+        for rows in blocks(data.X):
+            bounds = problem.kernel.diagonal(data.X[rows]) - 2 * values[rows] + shift
+            largest = max(largest, np.max(data.row_weights(rows) * bounds))
+        return float(largest) / self.n_rows
+
+    def _features(self, rows: Array) -> Array:
+        problem, batch = self.problem, self.problem.scaled.take(rows)
+        K = problem.engine.matrix(problem.kernel, batch.X, problem.basis.centers).dense()
+        return problem.basis.whiten((K - problem.kernel_mean).T) * np.sqrt(batch.row_weights() / self.n_rows)

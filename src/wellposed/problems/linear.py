@@ -1,0 +1,103 @@
+"""Any linear inverse problem A f = g, in primal form."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg, sparse
+
+from wellposed.data.rows import Array, Points, densify
+from wellposed.problems.base import Batches, Eigensystem, Problem
+
+# A misfit below this share of ‖g‖² has lost too many digits to be taken from the normal equations.
+_CANCELLED = 1e-8
+
+
+class Operator(ABC):
+    """A real matrix A, applied to blocks of columns."""
+
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def forward(self, V: Array) -> Array: ...
+
+    @abstractmethod
+    def adjoint(self, U: Array) -> Array: ...
+
+    @abstractmethod
+    def dense(self) -> Array: ...
+
+    def rows(self) -> Points:
+        raise ValueError(
+            "Stochastic gradients need the rows of A, which a LinearOperator does not give. "
+            "Pass a dense or sparse matrix, or use ConjugateGradient."
+        )
+
+    @cached_property
+    def svd(self) -> tuple[Array, Array, Array]:
+        """U, s and V, without the singular values that are rounding error."""
+        U, s, Vt = linalg.svd(self.dense(), full_matrices=False)
+        rank = np.count_nonzero(s > math.sqrt(max(self.shape)) * np.finfo(float).eps * s[0])
+        return U[:, :rank], s[:rank], Vt[:rank].T
+
+
+class LinearProblem(Problem):
+    dual = False
+
+    def __init__(self, operator: Operator, g: Array, penalty: ArrayLike, seed: int = 0) -> None:
+        self.operator, self.g, self.seed = operator, g, seed
+        self.penalty = np.broadcast_to(np.asarray(penalty, dtype=float), g.shape[1])
+
+    @cached_property
+    def rhs(self) -> Array:
+        rhs = self.operator.adjoint(self.g)
+        if not np.isfinite(rhs).all():
+            raise ValueError("A contains NaN or infinity, or its products overflow.")
+        return rhs
+
+    @cached_property
+    def energy(self) -> Array:
+        return np.einsum("ij,ij->j", self.g, self.g)
+
+    def apply(self, V: Array) -> Array:
+        return self.operator.adjoint(self.operator.forward(V))
+
+    def misfit(self, x: Array, residual: Array) -> Array:
+        quick = super().misfit(x, residual)
+        return quick if np.all(quick >= _CANCELLED * self.energy) else self.exact_misfit(x)
+
+    def exact_misfit(self, x: Array) -> Array:
+        errors = self.g - self.operator.forward(x)
+        return np.einsum("ij,ij->j", errors, errors)
+
+    def eigensystem(self) -> Eigensystem:
+        U, s, V = self.operator.svd
+        return Eigensystem(s**2, V, s[:, None] * (U.T @ self.g))
+
+    def solve_directly(self) -> Array:
+        values, vectors, rhs = self.eigensystem()
+        return vectors @ (rhs / (values[:, None] + self.penalty))
+
+    def batches(self) -> Batches:
+        return _RowBatches(self)
+
+
+class _RowBatches(Batches):
+    def __init__(self, problem: LinearProblem) -> None:
+        self.problem, self.A = problem, problem.operator.rows()
+        self.n_rows = self.A.shape[0]
+
+    def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
+        block = self.A[rows]
+        errors = self.problem.g[rows] - block @ x
+        decay = self.problem.penalty * len(rows) / self.n_rows
+        return block.T @ errors - decay * x, np.einsum("ij,ij->j", errors, errors)
+
+    def gram(self, rows: Array, others: Array) -> Array:
+        return densify(self.A[rows] @ self.A[others].T)
+
+    def largest_row(self) -> float:
+        A = self.A
+        return float(np.max((A * A).sum(axis=1) if sparse.issparse(A) else np.einsum("ij,ij->i", A, A)))

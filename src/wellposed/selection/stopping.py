@@ -1,0 +1,73 @@
+"""What ends a fit: held-out rows, a count of iterations, or a tolerance."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array, blocks
+from wellposed.parameters import is_auto
+from wellposed.problems.learning import LearningProblem
+from wellposed.selection.settings import Settings
+from wellposed.solvers import Falkon, Solver
+from wellposed.solvers.driver import DEFAULT_TOL
+from wellposed.solvers.stopping import BestIterate, Watch
+
+# With no penalty the error is a relative residual, and the solution can be far off while that is small.
+_UNPENALIZED_TOL = 1e-8
+
+
+class Stopping(NamedTuple):
+    early: bool  # Held-out rows choose the iterate.
+    counted: bool  # Iterate `max_iter` is the answer.
+    max_iter: int | None
+    tol: float
+
+    @classmethod
+    def of(cls, settings: Settings, data: Dataset) -> "Stopping":
+        solver, max_iter = Falkon() if is_auto(settings.solver) else settings.solver, settings.max_iter
+        name, early = type(solver).__name__, settings.early_stopping
+        tol = DEFAULT_TOL if settings.tol is None else settings.tol
+        if not solver.iterative:
+            if early and not (is_auto(early) or isinstance(solver, Falkon)):
+                raise ValueError(f"early_stopping=True needs an iterative solver, but {name} takes one step.")
+            return cls(not is_auto(early) and bool(early), False, max_iter, tol)
+        penalized = solver.converges and bool(np.all(np.asarray(settings.penalty) > 0))
+        if is_auto(early):
+            early = not penalized
+            if early and _single_row(data):
+                return cls(False, True, max_iter or solver.patience, 0.0)
+        elif not early and max_iter is not None:
+            return cls(False, True, max_iter, settings.tol or 0.0)
+        if not (early or solver.converges):
+            raise ValueError(f"With early_stopping=False, nothing would stop {name}. Set max_iter.")
+        if not penalized and (early or settings.tol is None):
+            tol = _UNPENALIZED_TOL
+        return cls(bool(early), False, max_iter, tol)
+
+
+def held_out_watch(problem: LearningProblem, held_out: Dataset, solver: Solver, settings: Settings) -> Watch:
+    """Keeps, for each output, the iterate with the least squared error; or for all, the best `scoring`."""
+    units = problem.scale**2 / held_out.n_outputs
+    targets, shares = held_out.targets(), held_out.row_weights() / held_out.moments.total_weight
+    # The smaller set is prepared as the centres. A solver that promises little memory caches nothing.
+    swapped = not solver.needs_factor and problem.centers.shape[0] > held_out.n_rows
+    X, Z = (problem.centers, held_out.X) if swapped else (held_out.X, problem.centers)
+    cache_bytes = problem.cache_bytes // 4 if solver.needs_factor else 0
+    matrix = problem.engine.matrix(problem.kernel, X, Z, problem.precision, cache_bytes=cache_bytes)
+
+    def score(x: Array, misfit: Array) -> Array:
+        model = problem.model(x)
+        values = (matrix.adjoint if swapped else matrix.product)(model.coefficients / problem.scale)
+        predictions = values * problem.scale + model.intercept
+        if (scoring := getattr(settings, "scoring", None)) is not None:
+            return np.full(len(units), scoring(predictions, held_out) / units.sum())
+        return shares @ ((predictions - targets) / problem.scale) ** 2
+
+    return BestIterate(
+        problem, units, score, solver.patience, DEFAULT_TOL if settings.tol is None else settings.tol
+    )
+
+
+def _single_row(data: Dataset) -> bool:
+    return sum(int(np.count_nonzero(data.row_weights(rows))) for rows in blocks(data.Y)) < 2

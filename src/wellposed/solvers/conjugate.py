@@ -1,0 +1,111 @@
+"""Conjugate gradients as a regularizer, with no preconditioner."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from wellposed.data.rows import Array
+from wellposed.parameters import check_choice
+from wellposed.problems.base import Problem
+from wellposed.problems.linear import LinearProblem
+from wellposed.solvers.base import Solver, Step, begin, distance
+from wellposed.solvers.krylov import Krylov, column_dots, ratio
+
+
+@dataclass(eq=False, repr=False)
+class ConjugateGradient(Solver):
+    """Iterate t has the least residual among all functions that t gradient steps could reach.
+
+    With `norm="euclidean"` that is ‖A f − g‖: kernel partial least squares, or CGLS and LSQR. With
+    `norm="kernel"` it is ‖A*(A f − g)‖: Blanchard and Krämer's method, or LSMR.
+    """
+
+    norm: str = "euclidean"
+
+    needs_penalty = False
+    iterative = True
+    patience = 12
+
+    def check(self) -> None:
+        check_choice("norm", self.norm, ("euclidean", "kernel"))
+
+    def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
+        power = problem.dual + (self.norm == "kernel")
+        if power == 0 and isinstance(problem, LinearProblem) and start is None:
+            return _least_squares(problem)
+        return _in_power(problem, start, power)
+
+
+def _in_power(problem: Problem, start: Step | None, power: int) -> Iterator[Step]:
+    """CG for H = G + λ in the inner product of H to this power, with one product an iteration.
+
+    Above power 0 it is plain CG for H x: with H as the preconditioner of the identity, or as the operator.
+    """
+    H = problem.regularized
+    apply, precondition = (np.asarray, H) if power == 1 else (H, np.asarray)
+    rounding = np.where(problem.penalty > 0, np.finfo(float).eps, problem.rounding)
+    none = np.empty((0, len(problem.penalty)))
+    if start is not None and start.state:
+        x, state = start.solution, start.state
+        cg = Krylov(*(state[f"krylov.{name}"] for name in Krylov._fields))
+        residual, direction, first, largest = (
+            state[k] for k in ("residual", "direction", "first", "largest")
+        )
+    else:
+        x, residual = begin(problem, start)
+        cg = Krylov.begin(np.zeros_like(x), H(residual) if power == 2 else residual, precondition)
+        direction, first, largest = residual, cg.rho, np.zeros_like(cg.rho)
+    while True:
+        cg = cg._replace(x=np.zeros_like(x), alphas=none, betas=none).advance(apply, precondition)
+        # 1/α is the curvature along the step, which must stand above rounding.
+        alpha, beta = cg.alphas[0] * (rounding * largest * cg.alphas[0] < 1), cg.betas[0]
+        x = x + alpha * direction
+        residual = np.where(alpha > 0, residual - cg.x if power == 2 else cg.residual, residual)
+        direction = residual + beta * direction
+        largest = np.maximum(largest, ratio(np.ones_like(alpha), alpha))
+        # Steps beyond these sizes would fit rounding error in the null space.
+        null = (
+            (rounding * largest) ** power * column_dots(residual, residual) if power and problem.dual else 0.0
+        )
+        going = (alpha > 0) & (cg.rho > np.maximum(rounding**2 * first, null))
+        cg = cg._replace(rho=cg.rho * going)
+        state = {"residual": residual, "direction": direction, "first": first, "largest": largest}
+        state |= {f"krylov.{name}": value for name, value in cg._asdict().items()}
+        yield Step(x, _error(problem, x, residual, going), state)
+        if not going.any():
+            return
+
+
+def _least_squares(problem: LinearProblem) -> Iterator[Step]:
+    """CGLS. Updating g − A x, and not A* of it, keeps the digits that forming A*A would lose."""
+    x, errors, penalty = np.zeros_like(problem.rhs), problem.g.copy(), problem.penalty
+    direction, rho, largest = problem.rhs.copy(), problem.rhs_squares, np.zeros_like(penalty)
+    damped = penalty.any()
+    while True:
+        image = problem.operator.forward(direction)
+        curvature = column_dots(image, image)
+        if damped:
+            curvature += penalty * column_dots(direction, direction)
+        alpha = ratio(rho, curvature)
+        x = x + alpha * direction
+        errors -= alpha * image
+        residual = problem.operator.adjoint(errors)
+        if damped:
+            residual = residual - penalty * x
+        following, misfit = column_dots(residual, residual), column_dots(errors, errors)
+        largest = np.maximum(largest, ratio(curvature, rho))
+        going = (alpha > 0) & (
+            np.minimum(ratio(following, largest * misfit), ratio(misfit, problem.energy)) > 1e-30
+        )
+        direction *= ratio(following, rho)
+        direction += residual
+        rho = following * going
+        yield Step(x, _error(problem, x, residual, going), {"misfit": misfit})
+        if not going.any():
+            return
+
+
+def _error(problem: Problem, x: Array, residual: Array, going: Array) -> float:
+    """A column that has no penalty and cannot go on has reached the least-squares solution."""
+    return float(np.max(distance(problem, x, residual) * (going | (problem.penalty > 0))))

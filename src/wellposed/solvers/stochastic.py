@@ -1,0 +1,130 @@
+"""Stochastic gradient descent. One iteration is one pass over the rows."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wellposed.data.rows import Array
+from wellposed.parameters import check_choice, check_count, check_positive, is_auto
+from wellposed.problems.base import Batches, Problem
+from wellposed.solvers.base import Diverged, Solver, Step
+from wellposed.solvers.lanczos import eigenvalue_bound
+
+PROBE_ROWS = 2048
+# A pass whose errors add up to this many times those of f = 0 has diverged.
+_BLOW_UP = 10
+_MOST_HALVINGS = 4
+
+
+class Plan(NamedTuple):
+    """What passes over one problem need."""
+
+    batches: Batches
+    n_batches: int
+    step_size: float
+    # Changes a batch's direction in place, given its rows.
+    precondition: Callable[[Array, Array], None] = lambda rows, direction: None
+
+
+@dataclass(eq=False, repr=False)
+class SGD(Solver):
+    """For each batch B of b rows, c_B ← c_B + (γ/b)(y_B − K_B c). A batch of all rows is Landweber.
+
+    `shuffle=False` takes the same batches in the same order on every pass: the incremental gradient.
+    `average=True` answers with the mean iterate of the last pass, so that one pass can be enough.
+    """
+
+    step_size: float | str = "auto"
+    batch_size: int | str = "auto"
+    shuffle: bool = True
+    average: bool = False
+
+    needs_penalty = False
+    iterative = True
+    converges = False
+    patience = 10
+
+    def check(self) -> None:
+        if not is_auto(self.step_size):
+            check_positive("step_size", self.step_size)
+        if not is_auto(self.batch_size):
+            check_count("batch_size", self.batch_size)
+        check_choice("shuffle", self.shuffle, (True, False))
+        check_choice("average", self.average, (True, False))
+
+    def resolution(self, n_iter: int) -> float:
+        return 1e-4  # The noise of the batches hides that of rounding.
+
+    def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
+        return self.passes(self.plan(problem), problem, start)
+
+    def passes(self, plan: Plan, problem: Problem, start: Step | None) -> Iterator[Step]:
+        passes, halvings = 0, 0
+        x = np.zeros_like(problem.rhs) if start is None else start.solution
+        if start is not None and start.state:
+            x, (passes, halvings) = start.state["last"], start.state["counts"].tolist()
+        while True:
+            step_size = plan.step_size / 2**halvings
+            outcome = self.sweep(plan._replace(step_size=step_size), problem, x, problem.rng(100 + passes))
+            if outcome is None:
+                x, halvings = np.zeros_like(x), self.halve(halvings)
+                continue
+            (x, answer, misfit), passes = outcome, passes + 1
+            state = {"last": x, "misfit": misfit, "counts": np.array([passes, halvings])}
+            size = -(-plan.batches.n_rows // plan.n_batches)
+            yield Step(answer, state=state | {"step_size": np.array(step_size), "batch_size": np.array(size)})
+
+    def plan(self, problem: Problem) -> Plan:
+        batches = problem.batches()
+        n = batches.n_rows
+        n_batches = -(-n // (math.isqrt(n) if is_auto(self.batch_size) else int(self.batch_size)))
+        if not is_auto(self.step_size):
+            return Plan(batches, n_batches, float(self.step_size))
+        if n_batches <= 4:
+            top = eigenvalue_bound(problem.apply, len(problem.rhs), problem.rng(10))
+        else:
+            rows = draw(n, min(PROBE_ROWS, max(512, n // n_batches)), problem.rng(11))
+            top = eigenvalue_bound(batches.gram(rows, rows).dot, len(rows), problem.rng(10)) * n / len(rows)
+        # A batch's curvature is the whole problem's, plus that of single rows as the batch gets small.
+        alone = (n_batches - 1) / max(n - 1, 1)
+        row = n * (batches.largest_row() + problem.dual * problem.penalty.max())
+        # The iterates' noise grows with γ/b. Without averaging it must fall with n, as the error does.
+        caution = 2.0 if self.average else max(2.0, math.sqrt(n))
+        curvature = caution * alone * row + (1 - alone) * top + problem.penalty.max()
+        return Plan(batches, n_batches, 1 / curvature if curvature > 0 else 1.0)
+
+    def sweep(
+        self, plan: Plan, problem: Problem, x: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array] | None:
+        """One pass: the last iterate, the answer, and the misfit met on the way. None if it diverged."""
+        n, count = plan.batches.n_rows, plan.n_batches
+        order = rng.permutation(n) if self.shuffle else np.arange(n)
+        x, total, misfit = x.copy(), np.zeros_like(x), np.zeros(x.shape[1])
+        # Dealing the rows out like cards keeps a batch of sorted data representative.
+        for rows in plan.batches.fetching([np.sort(order[first::count]) for first in range(count)]):
+            direction, errors = plan.batches.descent(rows, x)
+            misfit += errors
+            if not np.all(misfit <= _BLOW_UP * problem.energy):
+                return None
+            plan.precondition(rows, direction)
+            x += plan.step_size * count * direction
+            if self.average:
+                total += x
+        return x, total / count if self.average else x, misfit
+
+    def halve(self, halvings: int) -> int:
+        """Count one more halving of the step after a divergence, if the step is ours to change."""
+        if not is_auto(self.step_size):
+            raise Diverged(
+                f"{self} diverges: step_size is too large for this data. Lower it, or leave it at 'auto'."
+            )
+        if halvings == _MOST_HALVINGS:
+            raise Diverged(f"{self} diverges at every step size: the kernel is not positive semi-definite.")
+        return halvings + 1
+
+
+def draw(n_rows: int, count: int, rng: np.random.Generator) -> Array:
+    return np.sort(rng.choice(n_rows, min(count, n_rows), replace=False))

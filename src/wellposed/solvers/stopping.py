@@ -1,0 +1,139 @@
+"""Watching the iterates: recording the path, and choosing which one to keep."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wellposed.data.rows import Array
+from wellposed.problems.base import Problem
+from wellposed.solvers.base import Step
+from wellposed.solvers.result import Path, Result, Status
+
+# From this many times the solver's patience on, too small a gain ends a run as a loss does.
+_LATE = 8
+
+
+class Watch:
+    """Records the path and keeps the last iterate. Each column stops on its own in the subclasses.
+
+    `units @ misfit` is the mean squared error that the path shows.
+    """
+
+    status: Status | None = None  # What it means when every column has stopped.
+    unmet = ""  # The warning for a run that ends before that.
+
+    def __init__(self, problem: Problem, units: Array, *, norms: bool = False) -> None:
+        self.problem, self.units, self._norms = problem, units, norms
+        self._records: list[tuple[Any, ...]] = []
+        # All that a resumed run needs, beside the records.
+        self.memory = {
+            "stopped": np.zeros(len(units), dtype=bool),
+            "kept_at": np.zeros(len(units), dtype=int),
+        }
+
+    @property
+    def finished(self) -> bool:
+        return self.status is not None and bool(self.memory["stopped"].all())
+
+    def observe(self, n_iter: int, step: Step) -> None:
+        x = step.solution
+        misfit = self.misfit(step)
+        norm = np.sqrt(np.einsum("ij,ij->j", x, x) @ (self.units > 0)) if self._norms else np.nan
+        self._records.append((self.units @ misfit, self.judge(n_iter, x, misfit), norm))
+
+    def misfit(self, step: Step) -> Array:
+        if "misfit" in step.state:
+            return step.state["misfit"]
+        return self.problem.misfit(step.solution, step.state["residual"])
+
+    def judge(self, n_iter: int, x: Array, misfit: Array) -> float:
+        """Keep what is worth keeping, and give the validation error for the path, if there is one."""
+        return np.nan
+
+    def keep(self, columns: Array, n_iter: int, x: Array) -> None:
+        self.memory["kept"] = x if columns.all() else np.where(columns, x, self.memory.get("kept", 0.0))
+        self.memory["kept_at"][columns] = n_iter
+
+    def conclude(self, result: Result) -> None:
+        """Put the path, and any iterate that was kept, in the result of the last step."""
+        columns = np.reshape(self._records, (-1, 3)).T
+        measured = (np.empty(0) if np.isnan(column).all() else column.copy() for column in columns)
+        result.path = Path("iteration", np.arange(1, len(self._records) + 1), *measured)
+        if self.status is None:
+            return
+        kept_at = self.memory["kept_at"]
+        earlier = bool(np.any(kept_at < result.n_iter))
+        if self.finished or (earlier and result.converged):
+            result.status = self.status
+        result.solution, result.n_iter = self.memory["kept"], int(kept_at.max())
+        result.error = np.inf if earlier else result.error
+
+    def save(self) -> dict[str, Array]:
+        return {**self.memory, "records": np.array(self._records)}
+
+    def restore(self, state: dict[str, Array]) -> None:
+        self._records = [tuple(row) for row in state.pop("records")]
+        self.memory = {name: np.array(value) for name, value in state.items()}
+
+
+class BestIterate(Watch):
+    """Keeps the iterate with the least `score(x, misfit)`, which is in the units of the misfit.
+
+    A column stops when it has gone half as far again without gaining a share `tol` of its score.
+    """
+
+    status = Status.EARLY_STOPPED
+    unmet = "while its error may still have been falling. Raise max_iter."
+
+    def __init__(
+        self,
+        problem: Problem,
+        units: Array,
+        score: Callable[[Array, Array], Array],
+        patience: int,
+        tol: float,
+        *,
+        norms: bool = False,
+    ) -> None:
+        super().__init__(problem, units, norms=norms)
+        self._score, self._patience, self._tol = score, patience, tol
+        self.memory |= {name: np.full(len(units), np.inf) for name in ("best", "mark")}
+        self.memory["marked_at"] = np.zeros(len(units), dtype=int)
+
+    def judge(self, n_iter: int, x: Array, misfit: Array) -> float:
+        memory, score = self.memory, self._score(x, misfit)
+        better = ~memory["stopped"] & ((score < memory["best"]) | (n_iter == 1))
+        self.keep(better, n_iter, x)
+        memory["best"][better] = score[better]
+        # Early on, a slow method may cross a plateau before it reaches the eigenvalues that matter.
+        least_gain = self._tol if n_iter > _LATE * self._patience else 0.0
+        gained = better & (score + least_gain * abs(score) < memory["mark"])
+        memory["mark"][gained], memory["marked_at"][gained] = score[gained], n_iter
+        memory["stopped"] |= n_iter - memory["marked_at"] >= np.maximum(
+            self._patience, memory["marked_at"] // 2
+        )
+        return float(self.units @ score)
+
+
+class Discrepancy(Watch):
+    """Morozov's principle: keeps the first iterate whose misfit is at most `target`."""
+
+    status = Status.DISCREPANCY
+    unmet = "with the residual above the noise. Check that noise_level is ‖noise‖, or raise max_iter."
+
+    def __init__(self, problem: Problem, units: Array, target: Array) -> None:
+        super().__init__(problem, units, norms=True)
+        self._target = target
+        self.memory["stopped"] = problem.energy <= target
+        self.memory["kept"] = np.zeros_like(problem.rhs)
+
+    def judge(self, n_iter: int, x: Array, misfit: Array) -> float:
+        self.keep(~self.memory["stopped"], n_iter, x)
+        self.memory["stopped"] |= misfit <= self._target
+        return np.nan
+
+    def conclude(self, result: Result) -> None:
+        if result.converged and not self.finished:
+            result.status = Status.STALLED
+        super().conclude(result)
