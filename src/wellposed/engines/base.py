@@ -117,7 +117,10 @@ class Engine(ABC):
     def matrix(
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> KernelMatrix:
-        """K for rows X and centres Z. It may hold up to `cache_bytes` to make repeated products faster."""
+        """K for rows X and centres Z, which must not be changed in place while the engine lives.
+
+        It may hold up to `cache_bytes` to make repeated products faster.
+        """
 
     @abstractmethod
     def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:

@@ -86,7 +86,7 @@ class FormulaKernel(Kernel):
         return self.formula(np.zeros(X.shape[0]), np)
 
     def suits_float32(self, Z: Points) -> bool:
-        return bool(self.anchor(Z).norms.max() < (1e3 if self.statistic == "cityblock" else 1e6))
+        return self.anchor(Z).suit_float32
 
     def check(self) -> None:
         scale = np.asarray(self.length_scale)

@@ -34,6 +34,11 @@ class Anchors:
         self.points = self.embed(Z)
         self.norms = self_statistic(self.points, statistic)
 
+    @property
+    def suit_float32(self) -> bool:
+        """Whether float32 can place points near these well within a length scale."""
+        return bool(self.norms.max() < (1e3 if self.statistic == "cityblock" else 1e6))
+
     def embed(self, X: Points) -> Points:
         """X in the anchors' coordinates, and sparse if they are."""
         X = sparse.csr_array(X) if self._given_sparse else densify(X)
@@ -41,7 +46,7 @@ class Anchors:
             return self._embed(X)
         with np.errstate(over="ignore"):
             points = self._embed(X - self._origin)
-        return points.clip(-_FARTHEST, _FARTHEST, out=points)
+        return points.clip(-_FARTHEST, _FARTHEST, out=points) if X.dtype.itemsize > 4 else points
 
     def evaluate(self, formula: Formula, X: Points) -> Array:
         values = self.measure(self.embed(X))
@@ -100,7 +105,7 @@ class Anchors:
 
     @cached_property
     def used_features(self) -> "Columns":
-        return Columns(np.unique(self.points.indices))
+        return Columns(self.points)
 
     @cached_property
     def postings(self) -> sparse.csr_array:
@@ -109,15 +114,28 @@ class Anchors:
 
 
 class Columns:
-    """Some columns of sparse matrices, selected in time and memory that ignore the number left out."""
+    """The columns that a sparse matrix uses, numbered from zero."""
 
-    def __init__(self, sorted_indices: Array) -> None:
-        self.indices = sorted_indices
+    def __init__(self, Z: sparse.csr_array) -> None:
+        ordered = np.sort(Z.indices)
+        self.indices = ordered[np.diff(ordered, prepend=-1) > 0]
+        # A table is ten times faster than a search, but only worth its size for many entries.
+        self._table = None
+        if Z.shape[1] <= 64 * Z.nnz:
+            self._table = np.full(Z.shape[1], -1, np.int32)
+            self._table[self.indices] = np.arange(len(self.indices))
+
+    def places(self, X: sparse.csr_array) -> Array:
+        """The number of each entry's column, or −1 if it is not one of these."""
+        if self._table is not None:
+            return self._table.take(X.indices)
+        places = np.searchsorted(self.indices, X.indices)
+        return np.where(np.append(self.indices, -1)[places] == X.indices, places, -1)
 
     def select(self, X: sparse.csr_array) -> sparse.csr_array:
-        places = np.searchsorted(self.indices, X.indices)
-        found = np.append(self.indices, -1)[places] == X.indices
-        starts = np.concatenate([[0], np.cumsum(found)])[X.indptr]
+        places = self.places(X)
+        found = np.flatnonzero(places >= 0)
+        starts = np.searchsorted(found, X.indptr)
         return sparse.csr_array((X.data[found], places[found], starts), (X.shape[0], len(self.indices)))
 
 

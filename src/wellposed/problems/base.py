@@ -128,6 +128,11 @@ class Problem(ABC):
         """How much rounding may add to the objective at x, unseen by the solver. Infinite if unknown."""
         return np.full(x.shape[1], np.inf)
 
+    @property
+    def refines(self) -> bool:
+        """Whether `residual` works in better arithmetic than `apply`."""
+        return False
+
     def raise_precision(self) -> bool:
         """Go on in better arithmetic, and say whether there was any."""
         return False

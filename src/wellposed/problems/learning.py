@@ -77,12 +77,14 @@ class LearningProblem(Problem):
     @property
     def best_matrix(self) -> KernelMatrix:
         """K in float64, unless the user has asked for float32."""
-        if self.precision is np.float64 or self.allowed_precision == "float32":
-            return self.matrix
-        return self._new_matrix(np.float64, 0)
+        return self._new_matrix(np.float64, 0) if self.refines else self.matrix
+
+    @property
+    def refines(self) -> bool:
+        return self.precision is np.float32 and self.allowed_precision == "auto"
 
     def raise_precision(self) -> bool:
-        if self.precision is np.float64 or self.allowed_precision == "float32":
+        if not self.refines:
             return False
         self.precision = np.float64
         vars(self).pop("matrix", None)

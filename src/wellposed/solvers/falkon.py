@@ -1,17 +1,37 @@
 """Tikhonov regularization by preconditioned conjugate gradients."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 
 import numpy as np
 
 from wellposed.parameters import check_count, is_auto
 from wellposed.problems.base import Problem
-from wellposed.solvers.base import Solver, Step
+from wellposed.solvers.base import Solver, Step, begin
 from wellposed.solvers.krylov import Krylov, column_dots
 
 # Steps without a new least error, after which the recurrence is no longer trusted.
 _PATIENCE = 60
+
+
+@dataclass
+class _Watch:
+    """What a run remembers, besides the recurrence."""
+
+    rows: float
+    floor: float = 1.0  # The least eigenvalue met in the preconditioned operator.
+    checked: float = np.inf  # The error at the last true residual.
+    least: float = np.inf
+    waited: float = 0
+    raised: float = False  # Whether it has left float32.
+
+    def error(self, problem: Problem, cg: Krylov) -> float:
+        objective = problem.objective(cg.x, cg.residual)
+        if problem.dual:  # The residual's squared norm is the duality gap.
+            return float(np.sqrt(np.max(column_dots(cg.residual, cg.residual) / objective)))
+        shares = abs(cg.rho) / objective
+        self.floor = min(self.floor, max(cg.least_eigenvalue(int(shares.argmax())), 1e-12))
+        return float(np.sqrt(shares.max() / self.floor))
 
 
 @dataclass(eq=False, repr=False)
@@ -29,44 +49,40 @@ class Falkon(Solver):
             check_count("preconditioner_rows", self.preconditioner_rows, least=0)
 
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
-        precondition = problem.preconditioner(
-            0 if is_auto(self.preconditioner_rows) else int(self.preconditioner_rows)
-        )
-        # `floor` bounds the spectrum of the preconditioned operator; `checked` is the last true error.
-        floor, checked, least, waited, raised = 1.0, np.inf, np.inf, 0.0, False
-        if start is None:
-            cg = Krylov.begin(np.zeros_like(problem.rhs), problem.rhs, precondition)
-        elif not start.state:
-            cg = Krylov.begin(start.solution, problem.residual(start.solution), precondition)
-        else:
-            cg = Krylov(*(start.state[name] for name in Krylov._fields))
-            floor, checked, least, waited, raised = start.state["progress"]
-            if raised:
-                problem.raise_precision()
+        state = start.state if start is not None and "direction" in start.state else {}
+        watch = _Watch(0 if is_auto(self.preconditioner_rows) else int(self.preconditioner_rows))
+        if state:
+            watch = _Watch(*(float(state[field.name]) for field in fields(_Watch)))
+        precondition = problem.preconditioner(int(watch.rows))
+        if watch.raised:
+            problem.raise_precision()
+        cg = (
+            Krylov(*map(state.get, Krylov._fields))
+            if state
+            else Krylov.begin(*begin(problem, start), precondition)
+        )  # type: ignore[arg-type]
 
-        while True:
+        def trusted() -> bool:
+            """The recurrence's residual falls even when rounding has parted it from the true one."""
+            if watch.checked <= 10 * tol and problem.refines:
+                return True  # So small a correction brings next to no rounding error of its own.
+            excess = problem.rounding_excess(cg.x, precondition)
+            return bool(np.all(excess <= tol**2 * problem.objective(cg.x, cg.residual)))
+
+        stalled = False
+        while not stalled:
             cg = cg.advance(problem.regularized, precondition)
-            objective = problem.objective(cg.x, cg.residual)
-            floor = min(floor, max(cg.least_eigenvalue(int(np.argmax(cg.rho / objective))), 1e-12))
-            error, stalled = _error(problem, cg, floor), False
-            least, waited = (error, 0) if error < least else (least, waited + 1)
-            # The recurrence's residual falls even when rounding has parted it from the true one.
-            if waited >= _PATIENCE or (
-                error <= tol and not np.all(problem.rounding_excess(cg.x, precondition) <= tol**2 * objective)
-            ):
+            error = watch.error(problem, cg)
+            watch.least, watch.waited = (error, 0) if error < watch.least else (watch.least, watch.waited + 1)
+            lost = watch.waited >= (_PATIENCE if problem.refines else 5 * _PATIENCE)
+            if lost or (error <= tol and not trusted()):
                 cg = Krylov.begin(cg.x, problem.residual(cg.x), precondition)
-                error = _error(problem, cg, floor)
-                if error > tol and (error > checked / 2 or waited):
-                    improved = problem.raise_precision()
-                    stalled, raised = not improved and error > checked / 2, raised or improved
-                checked, least, waited = error, error, 0
-            progress = np.array([floor, checked, least, waited, raised], dtype=float)
-            yield Step(cg.x, error, {**cg._asdict(), "progress": progress})
-            if stalled:
-                return
-
-
-def _error(problem: Problem, cg: Krylov, floor: float) -> float:
-    # In dual form the residual's squared norm is the duality gap.
-    excess = column_dots(cg.residual, cg.residual) if problem.dual else abs(cg.rho) / floor
-    return float(np.sqrt(np.max(excess / problem.objective(cg.x, cg.residual))))
+                error = watch.error(problem, cg)
+                gained = error <= max(tol, watch.checked / 2)
+                if (lost or not gained) and problem.raise_precision():
+                    watch.raised = True
+                else:
+                    stalled = not gained
+                watch.checked, watch.least, watch.waited = error, error, 0
+            scalars = {name: np.array(value, dtype=float) for name, value in asdict(watch).items()}
+            yield Step(cg.x, error, cg._asdict() | scalars)

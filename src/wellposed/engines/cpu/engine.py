@@ -1,8 +1,9 @@
 """The CPU engine: which implementation serves which matrix, and what each costs."""
 
+import copy
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,21 @@ from wellposed.engines.cpu.symmetric import HostSymmetric
 from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
 from wellposed.kernels import Kernel
 from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.pairwise import Anchors
 from wellposed.memory import available_memory, parse_size
 
 # NumPy computes this many entries in less time than importing Numba takes.
 COMPILE_ENTRIES = 2**23
 _FLOAT32_FLOPS_PER_THREAD = 2e11
+
+
+class _Centers(NamedTuple):
+    """The latest centres, prepared: one fit asks for several matrices on the same ones."""
+
+    kernel: Kernel
+    points: Points
+    anchors: Anchors
+    packings: dict[Precision, Any]
 
 
 class CpuEngine(Engine):
@@ -28,6 +39,7 @@ class CpuEngine(Engine):
         self.memory_name = "host memory" if max_memory is None else f"host memory (max_memory={max_memory!r})"
         # Once one matrix has been worth compiling for, smaller ones use the compiled loop too.
         self._compiles = False
+        self._centers: _Centers | None = None
 
     @cached_property
     def memory(self) -> int:  # type: ignore[override]
@@ -41,14 +53,19 @@ class CpuEngine(Engine):
             return HostMatrix(
                 X, Z.shape[0], lambda rows: kernel(rows, Z), self.threads, cache_bytes, precision
             )
-        anchors = kernel.anchor(Z)
+        if self._centers is None or self._centers.points is not Z or self._centers.kernel != kernel:
+            self._centers = _Centers(copy.deepcopy(kernel), Z, kernel.anchor(Z), {})
+        _, _, anchors, packings = self._centers
         self.expect(X.shape[0] * Z.shape[0])
         if not self._compiles:
             evaluate = partial(anchors.evaluate, kernel.formula)
             return HostMatrix(X, Z.shape[0], evaluate, self.threads, cache_bytes, precision)
-        from wellposed.engines.cpu.fused import FusedMatrix
+        from wellposed.engines.cpu.fused import FusedMatrix, pack
 
-        return FusedMatrix(kernel, X, anchors, precision, self.threads, cache_bytes, symmetric=X is Z)
+        precision = precision if anchors.suit_float32 else np.float64
+        if precision not in packings:
+            packings[precision] = pack(kernel, anchors, precision)
+        return FusedMatrix(X, packings[precision], self.threads, cache_bytes, symmetric=X is Z)
 
     def expect(self, entries: int) -> None:
         self._compiles |= entries > COMPILE_ENTRIES

@@ -12,6 +12,7 @@ from wellposed.engines.base import Precision
 from wellposed.engines.cpu import sweep
 from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, HostMatrix, Multiplier
 from wellposed.engines.cpu.packing import DensePacking, PackedRows, aligned, round_up, to_panels
+from wellposed.engines.cpu.sparse import SparsePacking
 from wellposed.engines.cpu.threads import Threads
 from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import Anchors
@@ -19,7 +20,7 @@ from wellposed.kernels.pairwise import Anchors
 # With more columns than this, BLAS on dense chunks is faster than the fused products.
 _MOST_FUSED_COLUMNS = 40
 # With fewer features than this, computing an entry is about as fast as reading it from memory.
-FEATURES_WORTH_CACHING = 40
+_FEATURES_WORTH_CACHING = 40
 # Multiply-adds in one task: a few milliseconds, which hides Python's overhead.
 _TASK_WORK = 2**30
 
@@ -27,33 +28,27 @@ _TASK_WORK = 2**30
 class FusedMatrix(HostMatrix):
     def __init__(
         self,
-        kernel: FormulaKernel,
         X: Rows,
-        anchors: Anchors,
-        precision: Precision,
+        packing: DensePacking,
         threads: Threads,
         cache_bytes: int,
         symmetric: bool,
     ) -> None:
-        super().__init__(
-            X, len(anchors.norms), partial(anchors.evaluate, kernel.formula), threads, cache_bytes, precision
-        )
-        self._symmetric = symmetric
-        self.packing: DensePacking
-        if sparse.issparse(anchors.points):
-            from wellposed.engines.cpu.sparse import SparsePacking
-
-            self.packing = SparsePacking(kernel, anchors, precision)
-        else:
-            self.packing = DensePacking(kernel, anchors, precision)
+        anchors, precision = packing.anchors, packing.precision
+        evaluate = partial(anchors.evaluate, packing.recipe.formula)
+        super().__init__(X, len(anchors.norms), evaluate, threads, cache_bytes, precision)
+        self.packing, self._symmetric = packing, symmetric
         self.recipe = self.packing.recipe
         self._sweep = sweep.sweep_for(self.recipe)
         self._padded_centers = len(self.packing.panels) * self.recipe.panel
-        self._caches_entries = self.packing.work >= FEATURES_WORTH_CACHING
+        self._row_bytes = self._padded_centers * np.dtype(precision).itemsize
+        # With room for only a little of K, the cache does more good holding the packed rows.
+        roomy = 4 * cache_bytes >= self.shape[0] * self._row_bytes
+        self._caches_entries = roomy and self.packing.work >= _FEATURES_WORTH_CACHING
         # A strip should stay in the L2 cache, unless streaming many features past it costs more.
-        self._strip_rows = 24 if self.packing.work < 128 else 96
-        self._packed: dict[tuple[int, int], PackedRows] = {}
-        self._strips: dict[tuple[int, int], Array] = {}
+        self._strip_rows = 24 if self.packing.work * np.dtype(precision).itemsize < 4096 else 48
+        self._packed: dict[tuple[int, ...], PackedRows] = {}
+        self._strips: dict[tuple[int, ...], Array] = {}
 
     def chunks(self, n_columns: int) -> list[slice]:
         if n_columns > _MOST_FUSED_COLUMNS:
@@ -103,23 +98,22 @@ class FusedMatrix(HostMatrix):
         self, rows: slice, V: Array | None, U: Array | None, gain: Array | None, first_panel: int = 0
     ) -> tuple[Array, Array]:
         """A multiplier's step, with V in panels, and from `first_panel` on."""
-        n, key = rows.stop - rows.start, (rows.start, rows.stop)
-        width = self._padded_centers - first_panel * self.recipe.panel
-        strip_size, packed = self._strip_rows * width, None
-        row_bytes = self._padded_centers * np.dtype(self.precision).itemsize
-        keeps = self._caches_entries and self.may_keep(rows, row_bytes)
-        strips = self._strips.get(key)
-        if strips is None or len(strips) != round_up(n, self._strip_rows) * width:
-            packed = self._packed.get(key) or self.packing.pack(self.X[rows])
-            if not self._caches_entries and self.may_keep(rows, packed.nbytes // n):
-                self._packed[key] = packed
-        whole = keeps or (packed is not None and packed.rest is not None)
-        if packed is not None:
-            size = round_up(n, self._strip_rows) * width if whole else 0 if U is None else strip_size
-            strips = aligned((size,), self.precision)
-        assert strips is not None
-        layout = (strip_size if whole else 0, self._strip_rows * self.recipe.panel, self.recipe.panel)
-        result = self._run(packed, n, strips, layout, V, U, gain, first_panel)
+        n, key = rows.stop - rows.start, (rows.start, rows.stop, first_panel)
+        strip_size = self._strip_rows * (self._padded_centers - first_panel * self.recipe.panel)
+        strides = (strip_size, self._strip_rows * self.recipe.panel, self.recipe.panel)
+        if (strips := self._strips.get(key)) is not None:
+            return self._run(None, n, strips, strides, V, U, gain, first_panel)
+
+        packed = self._packed.get(key) or self.packing.pack(self.X[rows])
+        if not self._caches_entries and self.may_keep(rows, packed.nbytes // n):
+            self._packed[key] = packed
+        keeps = self._caches_entries and self.may_keep(rows, self._row_bytes)
+        if keeps or packed.rest:
+            size = -(-n // self._strip_rows) * strip_size
+        else:
+            size, strides = 0 if U is None else strip_size, (0, *strides[1:])
+        strips = aligned((size,), self.precision)
+        result = self._run(packed, n, strips, strides, V, U, gain, first_panel)
         if keeps:
             self._strips[key] = strips
         return result
@@ -165,3 +159,7 @@ class _FusedMultiplier(Multiplier):
 
     def __call__(self, rows: slice, U: Array | None = None, gain: Array | None = None) -> tuple[Any, Any]:
         return self.matrix.sweep(rows, self.V, U, gain)
+
+
+def pack(kernel: FormulaKernel, anchors: Anchors, precision: Precision) -> DensePacking:
+    return (SparsePacking if sparse.issparse(anchors.points) else DensePacking)(kernel, anchors, precision)

@@ -1,13 +1,14 @@
 """Points in the order, scale and precision that the compiled loop reads."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Precision
 from wellposed.engines.cpu import sweep
+from wellposed.engines.cpu.compiling import specialized
 from wellposed.engines.cpu.recipe import Method, Recipe
 from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import Anchors
@@ -22,17 +23,17 @@ _FARTHEST_FLOAT32 = 1e15
 
 class PackedRows(NamedTuple):
     points: Array
-    rest: Any = None  # Sparse features, which are not in `points`.
+    rest: tuple[Array, ...] = ()  # Sparse features, which are not in `points`.
 
     @property
     def nbytes(self) -> int:
-        return self.points.nbytes + (0 if self.rest is None else 2 * self.rest.data.nbytes)
+        return self.points.nbytes + sum(array.nbytes for array in self.rest)
 
 
 class DensePacking:
     def __init__(self, kernel: FormulaKernel, anchors: Anchors, precision: Precision) -> None:
         self.anchors, self.precision = anchors, precision
-        centers, bits = self.dense_part(anchors.points), np.finfo(precision).bits
+        centers, bits = self._dense_centers(), np.finfo(precision).bits
         method: Method = kernel.statistic
         if method == "sqeuclidean" and not kernel.has_cusp:
             norms = np.einsum("ij,ij->i", centers, centers)
@@ -42,8 +43,8 @@ class DensePacking:
         self.panels = to_panels(self._with_own_term(centers), self.recipe.panel, precision)
         self.work = centers.shape[1]  # Multiply-adds for one entry of K.
 
-    def dense_part(self, points: Points) -> Array:
-        return points
+    def _dense_centers(self) -> Array:
+        return self.anchors.points
 
     def pack(self, X: Points) -> PackedRows:
         return PackedRows(self._with_own_term(self.anchors.embed(X)))
@@ -54,17 +55,23 @@ class DensePacking:
 
     def _with_own_term(self, points: Array) -> Array:
         """Whole tiles of rows, with a last column for the term that belongs to each point alone."""
-        n, n_features = points.shape
-        packed = np.zeros((round_up(n, self.recipe.rows), n_features + 1), self.precision)
-        coordinates = packed[:n, :-1]
+        packed = np.empty((round_up(len(points), self.recipe.rows), points.shape[1] + 1), self.precision)
+        packed[len(points) :] = 0
         expanded = self.recipe.method == "expanded"
-        with np.errstate(over="ignore"):
-            np.multiply(points, math.sqrt(-2 / self.recipe.unit) if expanded else 1.0, out=coordinates)
-        if self.recipe.bits == 32 and self.recipe.method != "dot":
-            packed.clip(-_FARTHEST_FLOAT32, _FARTHEST_FLOAT32, out=packed)
-        if expanded:
-            packed[:n, -1] = -0.5 * np.einsum("ij,ij->i", coordinates, coordinates, dtype=float)
+        scale, norm_factor = (math.sqrt(-2 / self.recipe.unit), -0.5) if expanded else (1.0, 0.0)
+        farthest = _FARTHEST_FLOAT32 if self.recipe.bits == 32 and self.recipe.method != "dot" else math.inf
+        copy_rows = specialized(_copy_rows, str(self.recipe.bits), fastmath=frozenset({"reassoc"}))
+        copy_rows(np.ascontiguousarray(points), scale, farthest, norm_factor, packed)
         return packed
+
+
+def _copy_rows(points: Array, scale: float, farthest: float, norm_factor: float, packed: Array) -> None:
+    for i in range(len(points)):
+        squares = 0.0
+        for k in range(points.shape[1]):
+            packed[i, k] = min(max(scale * points[i, k], -farthest), farthest)
+            squares += np.float64(packed[i, k]) ** 2
+        packed[i, points.shape[1]] = norm_factor * squares if norm_factor else 0.0
 
 
 def to_panels(by_center: Array, width: int, precision: Precision) -> Array:

@@ -1,8 +1,10 @@
 """Vector arithmetic that appends LLVM instructions, so that a kernel's formula can run on it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -43,79 +45,91 @@ class Simd:
 
     def __init__(self, builder: Any, bits: int) -> None:
         self.builder, self.bits = builder, bits
-        self.lanes = 8 * register_bytes() // bits
-        self.type = self.vector_type(bits)
+        self.type = self.register_type(bits)
+        self.lanes = self.type.count
 
     @staticmethod
-    def vector_type(bits: int) -> Any:
+    def register_type(bits: int) -> Any:
         return ir.VectorType(ir.FloatType() if bits == 32 else ir.DoubleType(), 8 * register_bytes() // bits)
 
     def constant(self, number: float) -> Any:
         return self.type([float(np.float32(number) if self.bits == 32 else number)] * self.lanes)
 
-    def load(self, address: Any, offset: int = 0) -> "Vector":
-        return Vector(self, self.builder.load(self._at(address, offset), align=self.bits // 8, typ=self.type))
+    def load(self, address: Any, registers: int = 1) -> "Vector":
+        places = [self._at(address, offset) for offset in range(registers)]
+        return Vector(self, [self.builder.load(at, align=self.bits // 8, typ=self.type) for at in places])
 
-    def store(self, vector: "Vector", address: Any, offset: int = 0) -> None:
-        self.builder.store(vector.value, self._at(address, offset), align=self.bits // 8)
+    def store(self, vector: "Vector", address: Any) -> None:
+        for offset, value in enumerate(vector.values):
+            self.builder.store(value, self._at(address, offset), align=self.bits // 8)
 
-    def broadcast(self, address: Any) -> "Vector":
+    def broadcast(self, address: Any, registers: int) -> "Vector":
         first = self.builder.insert_element(self.type(ir.Undefined), self.builder.load(address), _I32(0))
         zeros = ir.VectorType(_I32, self.lanes)([0] * self.lanes)
-        return Vector(self, self.builder.shuffle_vector(first, first, zeros))
+        return Vector(self, [self.builder.shuffle_vector(first, first, zeros)] * registers)
 
     def total(self, x: "Vector") -> Any:
-        scalar = self.type.element
-        name = f"llvm.vector.reduce.fadd.v{self.lanes}f{self.bits}"
-        return self._call(name, scalar, scalar(0), x.value, fastmath=("reassoc",))
+        scalar, name = self.type.element, f"llvm.vector.reduce.fadd.v{self.lanes}f{self.bits}"
+        return self._call(name, scalar, scalar(0), *x.values, fastmath=("reassoc",))
+
+    def each(self, instruction: Callable[..., Any], *operands: "Vector | float") -> "Vector":
+        """One instruction on each register in turn."""
+        columns = [o.values if isinstance(o, Vector) else repeat(self.constant(o)) for o in operands]
+        return Vector(self, [instruction(*values) for values in zip(*columns, strict=False)])
 
     def abs(self, x: "Vector") -> "Vector":
-        return Vector(self, self._generic("fabs", x.value))
+        return self.each(partial(self._generic, "fabs"), x)
 
     def sqrt(self, x: "Vector") -> "Vector":
         # An expanded squared distance can round to just below zero.
-        value, zero = x.value, self.constant(0)
-        positive = self.builder.select(self.builder.fcmp_ordered(">", value, zero), value, zero)
-        return Vector(self, self._generic("sqrt", positive))
+        return self.each(partial(self._generic, "sqrt"), self._where_above(x, 0, x))
 
     def exp(self, x: "Vector") -> "Vector":
         """eˣ for x ≤ 0. Tiny values become zero, since products with them would be slow subnormals."""
-        power = (x * math.log2(math.e)).value
-        visible = self.builder.fcmp_ordered(">", power, self.constant(-40 if self.bits == 32 else -200))
+        power = Vector(self, (x * math.log2(math.e)).values)
         value = self._exp2_avx512(power) if register_bytes() == 64 else self._exp2(power)
-        return Vector(self, self.builder.select(visible, value, self.constant(0)))
+        return self._where_above(power, -40 if self.bits == 32 else -200, value)
 
-    def _exp2(self, power: Any) -> Any:
+    def _where_above(self, x: "Vector", least: float, value: "Vector") -> "Vector":
+        """The value where x is above `least`, and zero elsewhere."""
+        b = self.builder
+        return self.each(
+            lambda x, least, *ways: b.select(b.fcmp_ordered(">", x, least), *ways), x, least, value, 0
+        )
+
+    def _exp2(self, power: "Vector") -> "Vector":
         b, mantissa_bits = self.builder, 23 if self.bits == 32 else 52
         integers = ir.VectorType(ir.IntType(self.bits), self.lanes)
-        # Adding this rounds to a whole number, and leaves it in the lowest bits.
-        rounder = self.constant(1.5 * 2**mantissa_bits)
-        rounded = b.fadd(power, rounder)
-        fraction = self._polynomial(b.fsub(power, b.fsub(rounded, rounder)), low=-0.5)
-        exponent = b.shl(b.bitcast(rounded, integers), integers([mantissa_bits] * self.lanes))
-        return b.bitcast(b.add(b.bitcast(fraction, integers), exponent), self.type)
 
-    def _exp2_avx512(self, power: Any) -> Any:
+        def scale(fraction: Any, rounded: Any) -> Any:
+            exponent = b.shl(b.bitcast(rounded, integers), integers([mantissa_bits] * self.lanes))
+            return b.bitcast(b.add(b.bitcast(fraction, integers), exponent), self.type)
+
+        # Adding this rounds to a whole number, and leaves it in the lowest bits.
+        rounder = 1.5 * 2**mantissa_bits
+        rounded = power + rounder
+        return self.each(scale, self._polynomial(power - (rounded - rounder), low=-0.5), rounded)
+
+    def _exp2_avx512(self, power: "Vector") -> "Vector":
         def instruction(name: str, *operands: Any) -> Any:
             name = f"llvm.x86.avx512.mask.{name}.{'ps' if self.bits == 32 else 'pd'}.512"
             every_lane, current_rounding = ir.IntType(self.lanes)(-1), _I32(4)
             return self._call(name, self.type, *operands, self.constant(0), every_lane, current_rounding)
 
         round_down = _I32(9)
-        fraction = self._polynomial(instruction("reduce", power, round_down), low=0)
-        return instruction("scalef", fraction, power)
+        fraction = self.each(lambda x: instruction("reduce", x, round_down), power)
+        return self.each(partial(instruction, "scalef"), self._polynomial(fraction, low=0), power)
 
-    def _polynomial(self, f: Any, low: float) -> Any:
-        first, *rest = _exp2_polynomial(5 if self.bits == 32 else 11, low)
-        value = self.constant(first)
+    def _polynomial(self, f: "Vector", low: float) -> "Vector":
+        value: Any
+        value, *rest = _exp2_polynomial(5 if self.bits == 32 else 11, low)
         for coefficient in rest:
-            value = self._generic("fmuladd", value, f, self.constant(coefficient))
+            value = self.each(partial(self._generic, "fmuladd"), value, f, coefficient)
         return value
 
     def _at(self, address: Any, offset: int) -> Any:
-        return self.builder.bitcast(
-            self.builder.gep(address, [_I32(offset * self.lanes)]), self.type.as_pointer()
-        )
+        place = self.builder.gep(address, [_I32(offset * self.lanes)])
+        return self.builder.bitcast(place, self.type.as_pointer())
 
     def _generic(self, name: str, *operands: Any) -> Any:
         return self._call(f"llvm.{name}.v{self.lanes}f{self.bits}", self.type, *operands)
@@ -128,23 +142,30 @@ class Simd:
 
 @dataclass(frozen=True)
 class Vector:
-    """A register times a constant. Constant factors are gathered, and cost nothing when they cancel."""
+    """Some registers, times a constant.
+
+    They move in step, so that neighbouring instructions never wait for each other. Constant factors
+    are gathered, and cost nothing when they cancel.
+    """
 
     simd: Simd
-    register: Any
+    registers: list[Any]
     factor: float = 1.0
 
     @property
-    def value(self) -> Any:
+    def values(self) -> list[Any]:
         if math.isclose(self.factor, 1, rel_tol=1e-15):
-            return self.register
-        return self.simd.builder.fmul(self.register, self.simd.constant(self.factor), flags=("contract",))
+            return self.registers
+        return Vector(self.simd, self.registers)._combine("fmul", self.factor).registers
+
+    def split(self, count: int) -> list["Vector"]:
+        values, step = self.values, len(self.registers) // count
+        return [Vector(self.simd, values[start : start + step]) for start in range(0, len(values), step)]
 
     def _combine(self, instruction: str, other: "Vector | float") -> "Vector":
-        operand = other.value if isinstance(other, Vector) else self.simd.constant(other)
         # "contract" lets a product and a sum become one fused multiply-add.
-        return Vector(
-            self.simd, getattr(self.simd.builder, instruction)(self.value, operand, flags=("contract",))
+        return self.simd.each(
+            partial(getattr(self.simd.builder, instruction), flags=("contract",)), self, other
         )
 
     def __add__(self, other: "Vector | float") -> "Vector":
@@ -156,7 +177,7 @@ class Vector:
     def __mul__(self, other: "Vector | float") -> "Vector":
         if isinstance(other, Vector):
             return self._combine("fmul", other)
-        return Vector(self.simd, self.register, self.factor * other)
+        return Vector(self.simd, self.registers, self.factor * other)
 
     def __truediv__(self, other: "Vector | float") -> "Vector":
         return self._combine("fdiv", other)

@@ -1,16 +1,10 @@
 """The one compiled loop over K: it fills blocks, and multiplies by K and Kᵀ with each entry computed once."""
 
-import threading
-import types
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from typing import Any
-
-import numba
 
 from wellposed.data.rows import Array
 from wellposed.engines.cpu import tiles
+from wellposed.engines.cpu.compiling import specialized
 from wellposed.engines.cpu.recipe import Recipe
 
 # What the strips hold on entry.
@@ -36,12 +30,21 @@ def _sweep(
     tile_rows, strip_rows, strip_stride, panel_stride, row_stride = layout
     lane_sums, u, short_sums = scratch
     n, n_features = len(F), Z.shape[1] - 1
-    for first in range(0, n, strip_rows):
+    # Each strip's share of Kᵀ U is added one round late, so that reading the strip back from the
+    # cache overlaps with computing the next. The last round only does that.
+    late_rows = 0
+    for first in range(0, n + strip_rows, strip_rows):
         rows = min(strip_rows, n - first)
         base = first // strip_rows * strip_stride
         for panel in range(len(Z)):
-            for r in range(0, rows, tile_rows):
+            for r in range(0, max(rows, late_rows), tile_rows):
                 at = base + panel * panel_stride + r * row_stride
+                if r < late_rows:
+                    tile = tiles.load(recipe, strips, at - strip_stride, row_stride)
+                    for output in range(U.shape[1]):
+                        tiles.add_adjoint(recipe, tile, u, r, output, short_sums, panel)
+                if r >= rows:
+                    continue
                 if contents == KERNEL_VALUES:
                     tile = tiles.load(recipe, strips, at, row_stride)
                 else:
@@ -56,24 +59,16 @@ def _sweep(
                 for output in range(F.shape[1]):
                     tiles.add_product(recipe, tile, V, panel, output, lane_sums, r)
 
-        for r in range(rows):
-            for output in range(F.shape[1]):
-                F[first + r, output] = tiles.take_sum(recipe, lane_sums, output, r)
-        if U.shape[1] == 0:
-            continue
-
+        late_rows = rows if U.shape[1] else 0
         for r in range(strip_rows):
-            for output in range(U.shape[1]):
-                if r < rows and len(gain):
+            for output in range(F.shape[1] if r < rows else 0):
+                F[first + r, output] = tiles.take_sum(recipe, lane_sums, output, r)
+                if len(gain):
                     U[first + r, output] += gain[first + r] * F[first + r, output]
+            for output in range(U.shape[1]):
                 u[r, output] = U[first + r, output] if r < rows else 0
-        # The strip is still in the cache.
-        for panel in range(len(Z)):
-            for r in range(0, rows, tile_rows):
-                tile = tiles.load(recipe, strips, base + panel * panel_stride + r * row_stride, row_stride)
-                for output in range(U.shape[1]):
-                    tiles.add_adjoint(recipe, tile, u, r, output, short_sums, panel)
-        if first + rows == n or (first + rows) % _SHORT_SUM < strip_rows:
+
+        if rows <= 0 or first % _SHORT_SUM == _SHORT_SUM - strip_rows:
             for panel in range(len(Z)):
                 for output in range(U.shape[1]):
                     for j in range(Z.shape[2]):
@@ -81,26 +76,5 @@ def _sweep(
                         short_sums[panel, output, j] = 0
 
 
-_compiling = threading.Lock()
-
-
 def sweep_for(recipe: Recipe) -> Callable[..., None]:
-    with _compiling:
-        return _sweep_named(recipe._numba_type_.name)
-
-
-@cache
-def _sweep_named(name: str) -> Callable[..., None]:
-    # Numba numbers the cache files of one function without a lock, so that processes compiling
-    # different recipes at once could swap their code. Under its own name each has its own files.
-    function = types.FunctionType(_sweep.__code__, globals())
-    function.__qualname__ = f"sweep_{name}"
-    return compiled(function, _nrt=False)
-
-
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first use, through the disk cache if there is anywhere to write it."""
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
-    with suppress(RuntimeError):
-        dispatcher.enable_caching()
-    return dispatcher
+    return specialized(_sweep, recipe._numba_type_.name)

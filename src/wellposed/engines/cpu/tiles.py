@@ -6,6 +6,7 @@ Each runs at compile time, where its Python loops unroll into straight-line vect
 import inspect
 from collections.abc import Callable
 from functools import reduce
+from operator import add
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -16,7 +17,7 @@ from numba.extending import intrinsic, models, register_model
 from wellposed.engines.cpu.recipe import Recipe
 from wellposed.engines.cpu.simd import Simd, Vector
 
-Tile: TypeAlias = list[list[Vector]]
+Tile: TypeAlias = list[Vector]  # One for each row.
 
 
 class TileType(types.Type):
@@ -32,7 +33,7 @@ class _TileModel(models.PrimitiveModel):
 
 
 def _registers(recipe: Recipe) -> Any:
-    return ir.ArrayType(ir.ArrayType(Simd.vector_type(recipe.bits), recipe.vectors), recipe.rows)
+    return ir.ArrayType(ir.ArrayType(Simd.register_type(recipe.bits), recipe.vectors), recipe.rows)
 
 
 class Emitter(Simd):
@@ -48,14 +49,8 @@ class Emitter(Simd):
         handle = self.context.make_array(kind)(self.context, self.builder, value)
         return cgutils.get_item_pointer(self.context, self.builder, kind, handle, index)
 
-    def panel(self, array: Any, *index: Any) -> list[Vector]:
-        start = self.address(array, *index)
-        return [self.load(start, v) for v in range(self.recipe.vectors)]
-
-    def set_panel(self, vectors: list[Vector], array: Any, *index: Any) -> None:
-        start = self.address(array, *index)
-        for v, vector in enumerate(vectors):
-            self.store(vector, start, v)
+    def panel(self, array: Any, *index: Any) -> Vector:
+        return self.load(self.address(array, *index), self.recipe.vectors)
 
     def each_row(self, first: Any, stride: Any = None) -> list[Any]:
         b, stride = self.builder, stride or cgutils.intp_t(1)
@@ -63,18 +58,20 @@ class Emitter(Simd):
 
     def column(self, array: Any, row: Any, column: Any) -> list[Vector]:
         """One entry of each of the tile's rows, in every lane."""
-        return [self.broadcast(self.address(array, r, column)) for r in self.each_row(row)]
+        return [
+            self.broadcast(self.address(array, r, column), self.recipe.vectors) for r in self.each_row(row)
+        ]
 
     def unpack(self, kind: Any, value: Any) -> Any:
         if isinstance(kind, TileType):
             rows = cgutils.unpack_tuple(self.builder, value)
-            return [[Vector(self, v) for v in cgutils.unpack_tuple(self.builder, row)] for row in rows]
+            return [Vector(self, cgutils.unpack_tuple(self.builder, row)) for row in rows]
         if isinstance(kind, types.Integer):
             return self.context.cast(self.builder, value, kind, types.intp)
         return kind, value
 
     def pack(self, tile: Tile) -> Any:
-        rows = [cgutils.pack_array(self.builder, [vector.value for vector in row]) for row in tile]
+        rows = [cgutils.pack_array(self.builder, row.values) for row in tile]
         return cgutils.pack_array(self.builder, rows)
 
 
@@ -102,30 +99,24 @@ def _operation(emit: Callable[..., Any]) -> Any:
 @_operation
 def start(e: Emitter, X: Any, row: Any, Z: Any, panel: Any, last: Any) -> Tile:
     """Begin the statistic from the terms that belong to one point alone, kept as the last feature."""
-    return [[x + z for z in e.panel(Z, panel, last, 0)] for x in e.column(X, row, last)]
+    z = e.panel(Z, panel, last, 0)
+    return [x + z for x in e.column(X, row, last)]
 
 
 @_operation
 def add_feature(e: Emitter, tile: Tile, X: Any, row: Any, Z: Any, panel: Any, feature: Any) -> Tile:
-    zs = e.panel(Z, panel, feature, 0)
-    xs = e.column(X, row, feature)
-    return [
-        [e.recipe.step(total, x, z) for total, z in zip(totals, zs, strict=True)]
-        for totals, x in zip(tile, xs, strict=True)
-    ]
+    z = e.panel(Z, panel, feature, 0)
+    return [e.recipe.step(total, x, z) for total, x in zip(tile, e.column(X, row, feature), strict=True)]
 
 
 @_operation
 def add_stored(e: Emitter, tile: Tile, strip: Any, at: Any, stride: Any) -> Tile:
-    return [
-        [total + stored for total, stored in zip(totals, e.panel(strip, place), strict=True)]
-        for totals, place in zip(tile, e.each_row(at, stride), strict=True)
-    ]
+    return [total + e.panel(strip, place) for total, place in zip(tile, e.each_row(at, stride), strict=True)]
 
 
 @_operation
 def finish(e: Emitter, tile: Tile) -> Tile:
-    return [[e.recipe.finish(total, e) for total in totals] for totals in tile]
+    return [e.recipe.finish(total, e) for total in tile]
 
 
 @_operation
@@ -136,16 +127,16 @@ def load(e: Emitter, strip: Any, at: Any, stride: Any) -> Tile:
 @_operation
 def store(e: Emitter, tile: Tile, strip: Any, at: Any, stride: Any) -> None:
     for values, place in zip(tile, e.each_row(at, stride), strict=True):
-        e.set_panel(values, strip, place)
+        e.store(values, e.address(strip, place))
 
 
 @_operation
 def add_product(e: Emitter, tile: Tile, V: Any, panel: Any, output: Any, sums: Any, row: Any) -> None:
     """sums += tile V, left as one partial sum a lane."""
-    vs = e.panel(V, panel, output, 0)
+    v = e.panel(V, panel, output, 0)
     for values, r in zip(tile, e.each_row(row), strict=True):
         place = e.address(sums, output, r, 0)
-        e.store(_add_products(e.load(place), values, vs), place)
+        e.store(reduce(add, (values * v).split(e.recipe.vectors), e.load(place)), place)
 
 
 @_operation
@@ -153,18 +144,13 @@ def take_sum(e: Emitter, sums: Any, output: Any, row: Any) -> float:
     """Add up the lanes of one partial sum, and clear it."""
     place = e.address(sums, output, row, 0)
     total = e.total(e.load(place))
-    e.store(Vector(e, e.constant(0)), place)
+    e.store(Vector(e, [e.constant(0)]), place)
     return total
 
 
 @_operation
 def add_adjoint(e: Emitter, tile: Tile, U: Any, row: Any, output: Any, sums: Any, panel: Any) -> None:
     """sums += tileᵀ U."""
-    us = e.column(U, row, output)
-    before = e.panel(sums, panel, output, 0)
-    after = [_add_products(total, [values[v] for values in tile], us) for v, total in enumerate(before)]
-    e.set_panel(after, sums, panel, output, 0)
-
-
-def _add_products(total: Vector, xs: list[Vector], ys: list[Vector]) -> Vector:
-    return reduce(lambda partial, pair: partial + pair[0] * pair[1], zip(xs, ys, strict=True), total)
+    terms = [values * u for values, u in zip(tile, e.column(U, row, output), strict=True)]
+    # The old sum comes last, since the tile above may only just have stored it.
+    e.store(reduce(add, terms) + e.panel(sums, panel, output, 0), e.address(sums, panel, output, 0))
