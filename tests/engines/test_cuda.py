@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.engines.conftest import CONSUMER, DEVICE
-from tests.engines.reference import assert_close, assert_matrix_is, gram, normal
+from tests.engines.reference import KERNELS, assert_close, assert_matrix_is, gram, normal
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Mapped
 from wellposed.engines import cuda, select_engine
@@ -51,6 +51,13 @@ def test_any_formula_runs(gpu, precision, tolerance):
     X, Z = normal(20, 2) * np.logspace(0, 4, 20)[:, None], normal(9, 2)
     expected = with_every_operation(((X[:, None] - Z) ** 2).sum(2), np)
     assert_matrix_is(gpu.matrix(HeavyTailed(), X, Z, precision), expected, tolerance)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_every_slope_runs(gpu, kernel, monkeypatch):
+    X, Z, slope = normal(20, 2), normal(9, 2), kernel.formula.slope
+    monkeypatch.setattr(type(kernel), "formula", slope)
+    assert_close(gpu.matrix(kernel, X, Z, np.float32).dense(), kernel(X, Z), 1e-5)
 
 
 @pytest.mark.parametrize(("cache_bytes", "rows_read_again"), [(0, 400), (10_000, 272), (10**6, 0)])
@@ -199,7 +206,7 @@ def test_opening_a_card(pretend_card):
 
 def test_without_a_card_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert not cuda.is_available.__wrapped__()
+    assert not cuda.is_available()
     with pytest.raises(RuntimeError, match="a CUDA build of PyTorch"):
         select_engine("cuda")
 

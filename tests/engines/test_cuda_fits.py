@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from tests.engines.reference import assert_close, normal
-from wellposed import KernelRegressor
+from wellposed import KernelClassifier, KernelRegressor
 from wellposed.kernels import Gaussian, Laplacian
 from wellposed.solvers import Falkon
 
@@ -46,6 +46,18 @@ def test_weights_and_outputs(gpu):
     check_fit(y=Y, sample_weight=np.arange(150) % 3, solver=Falkon(150), precision="float32")
 
 
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_classification(gpu, loss):
+    labels = np.digitize(Y[:, 0], [4.7, 5.3])
+    ours, expected = (
+        KernelClassifier(**PROBLEM | {"centers": X[:16]}, loss=loss, device=device, random_state=0)
+        .fit(X[:60], labels[:60])
+        .decision_function(X_NEW)
+        for device in ("cuda", "cpu")
+    )
+    assert_close(ours, expected, 1e-2)
+
+
 def test_sparse_rows(gpu):
     rows = sparse.csr_array(X[:30] * (X[:30] > 0))
     assert sparse.issparse(check_fit(rows, Y[:30, 0], centers=rows[:10], solver="direct").centers_)
@@ -74,3 +86,10 @@ assert "torch" not in sys.modules
 """
     output = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps((model, X_NEW)))
     assert_close(pickle.loads(output), model.predict(X_NEW), 1e-12)
+
+
+def test_the_benchmark_of_products_runs(gpu, capsys):
+    from benchmarks.gpu import main
+
+    main(["products", "--shrink", "10000"])
+    assert capsys.readouterr().out.count("entries/s") == 3

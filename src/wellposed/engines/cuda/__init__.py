@@ -1,12 +1,10 @@
 """The GPU engine: Triton tiles on tensor cores, and PyTorch. Neither is imported until a card is opened."""
 
 import ctypes
-from functools import cache
 
 from wellposed.engines.base import Engine
 
 
-@cache
 def is_available() -> bool:
     """Whether `open_engine("cuda", ...)` will work."""
     try:

@@ -70,8 +70,9 @@ class DenseCenters(Centers):
         self._is_distance = kernel.statistic != "dot"
         card.require(64 * (self.count + operands.PADDING) * Z.shape[1], f"Holding {self.count:,} centres")
         points = card.upload(Z, torch.float64)
-        # Distances ignore a shift, and keep their digits when it is removed before anything is scaled.
-        self._origin = points.median(0).values if self._is_distance else points.new_zeros(1)
+        # Distances ignore a shift, and keep their digits when the median is removed before scaling.
+        some = points[:: 1 + self.count // 1024].sort(0).values
+        self._origin = some[len(some) // 2] * self._is_distance
         self._map, self._constants = (card.upload(part) for part in _embedding(kernel, Z.shape[1]))
         points = self._embed(points)
         self._width = points.shape[1]

@@ -9,7 +9,8 @@ from wellposed.data.rows import Array
 
 
 def is_cuda_tensor(X: Any) -> bool:
-    return "torch" in sys.modules and isinstance(X, sys.modules["torch"].Tensor) and bool(X.is_cuda)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(X, torch.Tensor) and bool(X.is_cuda)
 
 
 class TensorRows:
