@@ -3,30 +3,41 @@
 import dataclasses
 import os
 import weakref
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
+from wellposed.engines import select_engine
 from wellposed.engines.base import Engine
+from wellposed.engines.cpu.threads import blas_threads
 from wellposed.estimators.checkpoint import Checkpoint
-from wellposed.estimators.placement import fitting_engine
+from wellposed.estimators.placement import fitting_engine, for_rows
 from wellposed.estimators.precomputed import by_row_number
+from wellposed.estimators.scoring import as_error
 from wellposed.kernels import Precomputed
+from wellposed.kernels.base import FormulaKernel
+from wellposed.problems.gradients import importances, input_gradients
 from wellposed.problems.model import Model
 from wellposed.selection.fitting import fit_least_squares
+from wellposed.selection.logistic import fit_logistic
 from wellposed.selection.settings import Settings
-from wellposed.selection.tuning import tune
+from wellposed.selection.tuning import Tuned, tune
 from wellposed.selection.validation import check_validation
 from wellposed.solvers import Result
 
 # Each estimator's model with its prepared centres, kept outside it so that predicting changes no state.
 _MODELS: "weakref.WeakKeyDictionary[Any, Model]" = weakref.WeakKeyDictionary()
+_MOST_DENSE_ENTRIES = 2**26
 
 
-class KernelEstimator(BaseEstimator):
+class KernelEstimator(BaseEstimator, ABC):
+    n_jobs: int | None
+    max_memory: float | str | None
     device: str
     precision: str
     warm_start: bool
@@ -37,7 +48,8 @@ class KernelEstimator(BaseEstimator):
     random_state: Any
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `wellposed.load` opens."""
@@ -45,31 +57,82 @@ class KernelEstimator(BaseEstimator):
 
         save(self, path)
 
+    def predict_gradient(self, X: Any) -> Array:
+        """The derivatives of `predict`, or of a classifier's `decision_function`, in each feature.
+
+        The shape is that of the predictions, with one more axis for the features.
+        """
+
+        def gradients(rows: Rows, engine: Engine) -> Array:
+            values = input_gradients(self._model(), rows, engine)
+            return values[:, 0] if self.dual_coef_.ndim == 1 else values
+
+        return for_rows(self, X, gradients)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the root mean square gradient at the centres, per standard deviation."""
+        check_is_fitted(self)
+        if not isinstance(self.kernel_, FormulaKernel):
+            raise AttributeError("feature_importances_ needs a built-in kernel.")
+        if self.centers_.shape[0] * self.n_features_in_ > _MOST_DENSE_ENTRIES:
+            raise AttributeError("feature_importances_ needs dense centres, and these are too many to hold.")
+        engine = select_engine("cpu", n_jobs=self.n_jobs, max_memory=self.max_memory)
+        return importances(self._model(), self.centers_, engine)
+
     def _fit(self, data: Dataset, *, flat: bool, y: Any = None, groups: Any = None) -> None:
         """Fit and store. `flat` says that the one output has no axis of its own."""
-        settings = Settings.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
-        validation = self.validation
-        if isinstance(validation, tuple | list) and len(validation) == 2:
-            validation = self._validation_rows(*validation)
-        validation = check_validation(validation, data.X, y, groups, settings.seed)
-        settings = dataclasses.replace(settings, validation=validation)
+        settings = self._settings(data, flat, y, groups)
         precomputed = isinstance(settings.kernel, Precomputed)
         engine = fitting_engine(self, data.X, settings.kernel, settings.centers)
+        if precomputed and isinstance(settings.validation, Dataset):
+            raise ValueError("With kernel='precomputed', validation must be a fraction or a splitter.")
         checkpoint = Checkpoint(self.checkpoint, settings, data, seeded=self.random_state is not None)
         settings = checkpoint.settings
         if precomputed:
             settings, data = by_row_number(settings, data)
         previous = self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
         with engine.limits():
-            settings = tune(settings, data, engine)
-            journal = checkpoint.journal(settings)
-            model, result = fit_least_squares(settings, data, engine, previous=previous, journal=journal)
+            tuned = tune(settings, data, engine, rehearse=self._rehearses())
+            settings = tuned.settings
+            fit = fit_logistic if settings.loss == "logistic" else fit_least_squares
+            model, result = fit(
+                settings, data, engine, previous=previous, journal=checkpoint.journal(settings)
+            )
+            with blas_threads(1):
+                self._calibrate(tuned, data, engine)
         if precomputed:
             model = dataclasses.replace(model, kernel=Precomputed())
+        if result.path is None:
+            result.path = tuned.path
         self._store(model, settings.penalty, result, flat=flat)
+        self.validation_error_ = tuned.error
 
-    def _validation_rows(self, X: Any, y: Any) -> Dataset:
-        raise NotImplementedError
+    def _settings(self, data: Dataset, flat: bool, y: Any, groups: Any) -> Settings:
+        settings = Settings.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
+        validation, classes = self.validation, getattr(self, "classes_", None)
+        if isinstance(validation, tuple | list) and len(validation) == 2:
+            validation = self._validation_rows(*validation)
+            if validation.n_outputs != data.n_outputs:
+                raise ValueError(
+                    f"validation has {validation.n_outputs} outputs, but y has {data.n_outputs}."
+                )
+        return dataclasses.replace(
+            settings,
+            validation=check_validation(validation, data.X, y, groups, settings.seed),
+            scoring=as_error(self.scoring, flat, classes, settings.loss == "logistic"),
+            classifies=classes is not None,
+        )
+
+    @abstractmethod
+    def _validation_rows(self, X: Any, y: Any) -> Dataset: ...
+
+    @abstractmethod
+    def _rehearses(self) -> bool:
+        """Whether calibration needs held-out predictions even if there is nothing to search for."""
+
+    @abstractmethod
+    def _calibrate(self, tuned: Tuned, data: Dataset, engine: Engine) -> None: ...
 
     def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
         self.kernel_, self.penalty_ = model.kernel, penalty

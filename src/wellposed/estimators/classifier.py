@@ -3,18 +3,24 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array
+from wellposed.data.rows import Array, Rows
+from wellposed.engines.base import Engine
 from wellposed.estimators.base import KernelEstimator
 from wellposed.estimators.inputs import check_inputs, check_labels, check_weights, keeping_state
 from wellposed.estimators.labels import class_factors, codes_of, encode, find_classes
 from wellposed.estimators.placement import for_rows
+from wellposed.problems.logistic import class_scores
+from wellposed.selection.calibration import Calibration
+from wellposed.selection.tuning import Tuned
 
 
 class KernelClassifier(ClassifierMixin, KernelEstimator):
+    loss: str
+    class_weight: Any
+
     def __init__(
         self,
         kernel: Any = "auto",
@@ -57,14 +63,32 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return encode(X, codes_of(check_labels(y, X.shape[0]), self.classes_), len(self.classes_), None, None)
 
     def decision_function(self, X: Any) -> Array:
+        """A score for each class. For two classes there is one score, which is positive for the second."""
         return for_rows(self, X, self._evaluate)
 
     def predict(self, X: Any) -> Array:
-        return for_rows(self, X, lambda rows, engine: self.classes_[self._scores(rows, engine).argmax(1)])
+        """The class with the highest score."""
+        return for_rows(self, X, self._labels)
 
     def predict_proba(self, X: Any) -> Array:
-        return for_rows(self, X, lambda rows, engine: softmax(3 * self._scores(rows, engine), axis=1))
+        """The probability of each of `classes_`."""
+        return for_rows(self, X, lambda rows, engine: np.exp(self._log_probabilities(rows, engine)))
 
-    def _scores(self, rows: Any, engine: Any) -> Array:
-        values = self._evaluate(rows, engine)
-        return np.column_stack([-values, values]) if values.ndim == 1 else values
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        return for_rows(self, X, self._log_probabilities)
+
+    def _labels(self, rows: Rows, engine: Engine) -> Array:
+        return self.classes_[class_scores(self._model().predict(rows, engine, self.precision)).argmax(axis=1)]
+
+    def _log_probabilities(self, rows: Rows, engine: Engine) -> Array:
+        return self.calibration_.log_probabilities(self._model().predict(rows, engine, self.precision))
+
+    def _rehearses(self) -> bool:
+        return self.loss == "squared"
+
+    def _calibrate(self, tuned: Tuned, data: Dataset, engine: Engine) -> None:
+        if self.loss == "logistic":
+            self.calibration_ = Calibration.of_logits(data.n_outputs)
+        else:
+            self.calibration_ = Calibration.of_least_squares(tuned.predictions, tuned.held_out)

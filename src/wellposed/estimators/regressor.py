@@ -1,18 +1,30 @@
 """Kernel regression."""
 
+import weakref
 from typing import Any, Self
 
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array
+from wellposed.data.rows import Array, Rows
+from wellposed.engines.base import Engine
 from wellposed.estimators.base import KernelEstimator
 from wellposed.estimators.inputs import as_columns, check_inputs, check_targets, check_weights, keeping_state
 from wellposed.estimators.placement import for_rows
+from wellposed.kernels import Precomputed
+from wellposed.parameters import check_choice, is_auto
+from wellposed.problems.posterior import Variance
+from wellposed.selection.calibration import posterior_for
+from wellposed.selection.tuning import Tuned
+
+# Each estimator's factorization for `return_std`, made when it is first asked for.
+_VARIANCES: "weakref.WeakKeyDictionary[Any, Variance]" = weakref.WeakKeyDictionary()
 
 
 class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
     """Minimise Σ wᵢ (f(xᵢ) − yᵢ)² / Σ wᵢ + penalty · ‖f‖² over a kernel's function space."""
+
+    calibrate_std: bool | str
 
     def __init__(
         self,
@@ -27,6 +39,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         validation: Any = "auto",
         scoring: Any = None,
         time_budget: float | None = None,
+        calibrate_std: bool | str = "auto",
         fit_intercept: bool = True,
         warm_start: bool = False,
         checkpoint: Any = None,
@@ -55,5 +68,23 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         X = check_inputs(self, X, reset=False)
         return Dataset(X, as_columns(check_targets(y, X.shape[0])))
 
-    def predict(self, X: Any) -> Array:
-        return for_rows(self, X, self._evaluate)
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictions, and with `return_std` their standard deviations (see `calibrate_std`)."""
+        return for_rows(self, X, self._evaluate_with_std if return_std else self._evaluate)
+
+    def _evaluate_with_std(self, rows: Rows, engine: Engine) -> tuple[Array, Array]:
+        if isinstance(self.kernel_, Precomputed):
+            raise ValueError("return_std needs k(x, x) for the new rows, which a precomputed kernel lacks.")
+        variance = _VARIANCES.get(self)
+        if variance is None or variance.posterior is not self.posterior_:
+            variance = _VARIANCES[self] = Variance(self.posterior_, self.kernel_, self.centers_)
+        mean = self._evaluate(rows, engine)
+        with engine.limits():
+            return mean, variance.std(rows, engine).reshape(mean.shape)
+
+    def _rehearses(self) -> bool:
+        check_choice("calibrate_std", self.calibrate_std, ("auto", True, False))
+        return not is_auto(self.calibrate_std) and bool(self.calibrate_std)
+
+    def _calibrate(self, tuned: Tuned, data: Dataset, engine: Engine) -> None:
+        self.posterior_ = posterior_for(tuned, data, engine, calibrated=bool(self.calibrate_std))

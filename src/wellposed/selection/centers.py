@@ -1,16 +1,175 @@
 """Choosing the centres."""
 
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
 import numpy as np
+from scipy import linalg, sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Points
+from wellposed.data.rows import Array, Points, as_points, densify
+from wellposed.engines.base import Engine
+from wellposed.kernels import Kernel
+from wellposed.kernels.base import FormulaKernel
+from wellposed.parameters import Parameters, check_count, is_auto
+from wellposed.problems.posterior import Posterior, Variance
+from wellposed.selection.samples import first_copies
+
+_PILOT_ROWS = 2048
+_PROPOSALS = 128
+_LLOYD_STEPS = 10
+
+
+class Request(NamedTuple):
+    count: int
+    kernel: Kernel
+    penalty: float
+    engine: Engine
+    rng: np.random.Generator
+
+
+@dataclass(eq=False, repr=False)
+class Selector(Parameters, ABC):
+    """A way to choose `count` different centres. There are fewer if the rows do not offer as many."""
+
+    count: int | str = "auto"
+
+    def check(self) -> None:
+        if not is_auto(self.count):
+            check_count("count", self.count)
+
+    @abstractmethod
+    def select(self, data: Dataset, request: Request) -> Points: ...
+
+
+@dataclass(eq=False, repr=False)
+class _AmongSample(Selector):
+    # The rows that it chooses among, for each centre.
+    choices: ClassVar[int] = 10
+
+    def select(self, data: Dataset, request: Request) -> Points:
+        count = request.count
+        size = max(2 * count, min(max(self.choices * count, 10_000), request.engine.memory // (16 * count)))
+        pool = distinct(data.sample(size, request.rng).in_memory())
+        return pool.X if pool.n_rows <= count else self._choose(pool, request)
+
+    @abstractmethod
+    def _choose(self, pool: Dataset, request: Request) -> Points: ...
+
+
+@dataclass(eq=False, repr=False)
+class Uniform(Selector):
+    """Rows drawn in proportion to their weight, evenly through the data."""
+
+    def select(self, data: Dataset, request: Request) -> Points:
+        return uniform_centers(data, request.count, request.rng)
+
+
+@dataclass(eq=False, repr=False)
+class LeverageScores(_AmongSample):
+    """Rows drawn by approximate ridge leverage score, which is their variance given a uniform sample."""
+
+    def _choose(self, pool: Dataset, request: Request) -> Points:
+        count, kernel, penalty, engine, rng = request
+        pilot = uniform_centers(pool, min(count, _PILOT_ROWS), rng)
+        # A small sample resolves no more directions than it has rows, so its penalty is no less than
+        # the eigenvalue at which half of them are spent.
+        spectrum = linalg.eigvalsh(kernel(pilot[:512], pilot[:512])) / min(pilot.shape[0], 512)
+        level = max(penalty, spectrum[len(spectrum) // 2] * min(1, 512 / pilot.shape[0]) ** 2)
+        scores = Variance(Posterior(np.array([level]), np.ones(1), np.zeros(1)), kernel, pilot)(
+            pool.X, engine
+        )[:, 0]
+        return pool.X[draw_distinct(scores * pool.row_weights(), count, rng)]
+
+
+@dataclass(eq=False, repr=False)
+class PivotedCholesky(_AmongSample):
+    """Each row is drawn by its squared distance from the span of those before it.
+
+    This is randomly pivoted Cholesky, with blocks of proposals thinned by rejection. It stops early once
+    the centres span all the rows.
+    """
+
+    choices: ClassVar[int] = 5
+
+    def _choose(self, pool: Dataset, request: Request) -> Points:
+        count, kernel, _, engine, rng = request
+        X, weights = pool.X, pool.row_weights()
+        left = kernel.diagonal(X)
+        floor, factor, chosen = 1e-11 * left, np.empty((count, pool.n_rows)), np.empty(0, dtype=int)
+        while len(chosen) < count and (mass := np.where(left > floor, left * weights, 0)).any():
+            proposed, done = rng.choice(len(mass), _PROPOSALS, p=mass / mass.sum()), factor[: len(chosen)]
+            gram = kernel(X[proposed], X[proposed]) - done[:, proposed].T @ done[:, proposed]
+            left[proposed] = gram.diagonal()
+            accepted, root = _thin(gram, floor[proposed], count - len(chosen), rng)
+            if len(new := proposed[accepted]):
+                block = engine.matrix(kernel, X, X[new]).dense().T - done[:, new].T @ done
+                block = linalg.solve_triangular(root, block, lower=True)
+                factor[len(chosen) : len(chosen) + len(new)] = block
+                left -= np.einsum("ij,ij->j", block, block)
+                left[new], chosen = 0, np.append(chosen, new)
+        return X[np.sort(chosen)] if len(chosen) else X[:1]
+
+
+def _thin(gram: Array, floor: Array, most: int, rng: np.random.Generator) -> tuple[list[int], Array]:
+    """Accept each proposal by the share of it that those before leave, and give their Cholesky factor."""
+    thresholds = np.maximum(rng.random(len(gram)) * gram.diagonal(), floor)
+    accepted, columns = [], np.zeros_like(gram)
+    for i in range(len(gram)):
+        if gram[i, i] > thresholds[i] and len(accepted) < most:
+            accepted.append(i)
+            columns[i:, i] = gram[i:, i] / np.sqrt(gram[i, i])
+            gram[i:, i:] -= np.outer(columns[i:, i], columns[i:, i])
+    return accepted, columns[np.ix_(accepted, accepted)]
+
+
+@dataclass(eq=False, repr=False)
+class KMeans(_AmongSample):
+    """The means of clusters, which are found in the kernel's own scaling of the features."""
+
+    def _choose(self, pool: Dataset, request: Request) -> Points:
+        from sklearn import cluster
+
+        count, kernel, _, engine, rng = request
+        points = kernel.anchor(pool.X).points if isinstance(kernel, FormulaKernel) else pool.X.astype(float)
+        if sparse.issparse(points):
+            points = sparse.csr_matrix(points[:, np.unique(points.indices)])
+        if 16 * count * points.shape[1] > max(2**20, engine.memory):
+            raise MemoryError(f"{count:,} means of {points.shape[1]:,} features do not fit in memory.")
+        weights = pool.row_weights()
+        start = densify(points[draw_distinct(weights, count, rng)])
+        labels = (
+            cluster.KMeans(count, init=start, n_init=1, max_iter=_LLOYD_STEPS)
+            .fit(points, None, weights)
+            .labels_
+        )
+        labels = np.unique(labels, return_inverse=True)[1]
+        shares = weights / np.bincount(labels, weights)[labels]
+        means = sparse.csr_array((shares, (labels, np.arange(len(labels))))) @ pool.X
+        return as_points(means)
+
+
+def distinct(data: Dataset) -> Dataset:
+    """The different inputs of some rows in memory, each with the weight of all its copies."""
+    rows, places = np.unique(first_copies(data.X), return_inverse=True)
+    return Dataset(data.X[rows], data.Y[rows], np.bincount(places, data.row_weights()))
+
+
+def draw_distinct(mass: Array, count: int, rng: np.random.Generator) -> Array:
+    """Ascending row numbers, drawn in proportion to `mass` without replacement."""
+    waits = rng.exponential(size=len(mass)) / np.maximum(mass / (mass.max() or 1.0), 1e-300)
+    return np.sort(np.argsort(waits)[:count])
 
 
 def uniform_centers(data: Dataset, count: int, rng: np.random.Generator) -> Points:
-    """`count` different rows, drawn by weight and evenly through the data. Fewer if few have weight."""
-    if data.weights is None:
-        return data.sample(count, rng).X[:]
-    rows = data.draw(count, rng)[0]
-    while len(rows) < count and np.any((rest := data.without(rows)).row_weights()):
-        rows = np.union1d(rows, rest.draw(count - len(rows), rng)[0])
-    return data.X[rows]
+    """`count` different rows, drawn by weight and evenly through the data. Fewer if it has too few."""
+    for size in (count, count + count // 8, 2 * count, 10 * count):
+        pool = distinct(
+            Dataset(data.X, np.broadcast_to(0.0, (data.n_rows, 1)), data.weights)
+            .sample(size, rng)
+            .in_memory()
+        )
+        if pool.n_rows >= count or size >= data.n_rows:
+            break
+    return pool.X[draw_distinct(pool.row_weights(), count, rng)]

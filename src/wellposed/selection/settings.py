@@ -12,6 +12,7 @@ from wellposed import solvers
 from wellposed.data.rows import as_points
 from wellposed.kernels import Custom, Kernel, Precomputed, builtin
 from wellposed.parameters import check_choice, check_count, check_positive, is_auto
+from wellposed.selection.centers import Selector
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +21,16 @@ class Settings:
 
     kernel: Any = "auto"  # "auto", a family's name, or a Kernel.
     penalty: Any = "auto"  # "auto", a number, or one for each output.
-    centers: Any = "auto"  # "auto", "all", a count, or points.
+    centers: Any = "auto"  # "auto", "all", a count, a Selector, or points.
     solver: Any = "auto"  # "auto" or a Solver.
     max_iter: int | None = None
     tol: float | None = None
     early_stopping: Any = "auto"
     validation: Any = "auto"
+    scoring: Any = None  # None, or a function from predictions and their Dataset to an error.
+    time_budget: float | None = None
+    loss: str = "squared"
+    classifies: bool = False
     fit_intercept: bool = True
     precision: str = "auto"
     verbose: bool | int | None = None
@@ -48,10 +53,26 @@ class Settings:
             check_count("max_iter", settings.max_iter)
         if settings.tol is not None:
             check_positive("tol", settings.tol, or_zero=True)
+        if settings.time_budget is not None:
+            check_positive("time_budget", settings.time_budget)
+        check_choice("loss", settings.loss, ("squared", "logistic"))
+        if settings.loss == "logistic":
+            _check_logistic(settings)
         check_choice("early_stopping", settings.early_stopping, ("auto", True, False))
         check_choice("fit_intercept", settings.fit_intercept, (True, False))
         check_choice("precision", settings.precision, ("auto", "float32", "float64"))
         return settings
+
+
+def _check_logistic(settings: Settings) -> None:
+    if not (is_auto(settings.solver) or isinstance(settings.solver, solvers.Falkon | solvers.Direct)):
+        raise ValueError(
+            f"loss='logistic' is solved by Newton steps, not by {settings.solver}. Use solver='auto'."
+        )
+    if settings.early_stopping is True:
+        raise ValueError("loss='logistic' is regularized by its penalty, and cannot stop early.")
+    if np.ndim(settings.penalty):
+        raise ValueError("loss='logistic' takes one penalty for all the classes.")
 
 
 def _kernel(kernel: Any, n_features: int) -> Any:
@@ -81,6 +102,9 @@ def _centers(centers: Any, n_features: int) -> Any:
     if isinstance(centers, str):
         check_choice("centers", centers, ("auto", "all"))
         return centers
+    if isinstance(centers, Selector):
+        centers.check()
+        return copy.copy(centers)
     if centers is None or np.isscalar(centers):
         check_count("centers", centers)
         return centers

@@ -1,33 +1,147 @@
 """Deciding the kernel, the penalty and the centres."""
 
 import dataclasses
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import densify
+from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine
-from wellposed.kernels import Gaussian, builtin
+from wellposed.engines.cpu.threads import blas_threads
+from wellposed.kernels import Linear
 from wellposed.parameters import is_auto, is_count
-from wellposed.selection.centers import uniform_centers
+from wellposed.problems.posterior import MOST_LINEAR_FEATURES
+from wellposed.selection.centers import Request, Selector, Uniform
 from wellposed.selection.costs import check_centers_fit
+from wellposed.selection.judge import Verdict
+from wellposed.selection.samples import feature_scales
+from wellposed.selection.search import Search
 from wellposed.selection.settings import Settings
+from wellposed.selection.sizes import affordable_count, given_count, rows_with_weight
+from wellposed.selection.trials import SPECTRAL_SIZE
+from wellposed.solvers import Path
+
+_TRIAL_CENTERS = 4096
+# The shares of a time budget: for the search, and for any one trial in it.
+_SEARCH_SHARE, _TRIAL_SHARE = 0.45, 0.03
+# More centres than a trial had are used only if halving its centres costs this share of the error.
+_WORTHWHILE_GAIN = 0.003
 
 
-def tune(settings: Settings, data: Dataset, engine: Engine) -> Settings:
-    """Settings with a Kernel, a penalty, and centres that are points or "all"."""
-    rng = np.random.default_rng(settings.seed)
-    kernel, centers = settings.kernel, 4096 if is_auto(settings.centers) else settings.centers
-    if is_count(centers) and centers >= data.n_rows:
-        centers = "all"
-    check_centers_fit(centers, settings.solver, data, engine)
-    if is_count(centers):
-        centers = uniform_centers(data, centers, rng)
-    if isinstance(kernel, str):
-        sample = data.sample(2000, rng).in_memory()
-        X, weights = densify(sample.X).astype(float), sample.row_weights()
-        spread = np.sqrt(np.average((X - np.average(X, 0, weights)) ** 2, 0, weights))
-        lengths = np.where(spread > 0, spread, 1.0) * np.sqrt(data.n_features)
-        kernel = builtin.BY_NAME.get(kernel, Gaussian)(length_scale=lengths)
-    penalty = 0.1 / data.moments.total_weight if is_auto(settings.penalty) else settings.penalty
-    return dataclasses.replace(settings, kernel=kernel, penalty=penalty, centers=centers)
+@dataclass
+class Tuned:
+    """The settings to fit with, and how a smaller fit with them did on rows that it had not seen."""
+
+    settings: Settings
+    path: Path | None = None
+    error: float | None = None
+    held_out: Dataset | None = None
+    predictions: Array | None = None
+    ridges: Array = field(default_factory=lambda: np.empty(0))  # For each output.
+    variances: Any = None  # As in `Outcome`.
+    effective_rows: float = 1.0
+
+
+def tune(settings: Settings, data: Dataset, engine: Engine, *, rehearse: bool = False) -> Tuned:
+    """Decide all that is "auto". `rehearse` asks for held-out predictions even if nothing is."""
+    began, budget = time.monotonic(), settings.time_budget or math.inf
+    stops_early = not (is_auto(settings.solver) or settings.solver.needs_penalty) and is_auto(
+        settings.penalty
+    )
+    if settings.kernel == "linear" and not is_auto(settings.penalty):
+        settings = dataclasses.replace(settings, kernel=Linear())
+    searches = isinstance(settings.kernel, str) or (is_auto(settings.penalty) and not stops_early)
+    n_rows = rows_with_weight(data)
+    if (count := given_count(settings.centers, n_rows)) is None:
+        count = affordable_count(settings, data, n_rows, engine, (1 - _SEARCH_SHARE * searches) * budget)
+    else:
+        exact = count == n_rows and (isinstance(settings.centers, str) or is_count(settings.centers))
+        check_centers_fit("all" if exact else count, settings.solver, data, engine)
+
+    tuned = Tuned(settings)
+    if searches or rehearse:
+        most = min(count, _TRIAL_CENTERS if searches else max(512, min(count // 4, _TRIAL_CENTERS)))
+        tikhonov = dataclasses.replace(settings, solver="auto", loss="squared")
+        most = min(most, affordable_count(tikhonov, data, most, engine, _TRIAL_SHARE * budget))
+        # BLAS's own threads slow small factorizations down. The engine's threads are not affected.
+        with blas_threads(1):
+            search = Search(settings, data, engine, n_rows, count, most, began + _SEARCH_SHARE * budget)
+            tuned, count = _search(search, stops_early)
+    settings = dataclasses.replace(tuned.settings, penalty=0.0) if stops_early else tuned.settings
+    tuned.settings = dataclasses.replace(settings, centers=_centers(settings, data, n_rows, count, engine))
+    return tuned
+
+
+def _search(search: Search, stops_early: bool) -> tuple[Tuned, int]:
+    """All but the centres, and their number."""
+    settings, count, rows = search.settings, search.count, search.effective_rows
+    if not search.feasible:
+        kernel, ridge, _ = search.guess()
+        penalty = ridge / rows if is_auto(settings.penalty) else settings.penalty
+        return Tuned(dataclasses.replace(settings, kernel=kernel, penalty=penalty)), count
+    verdict, judge = search.run(), search.judge
+    open_count = given_count(settings.centers, search.n_rows) is None and settings.time_budget is None
+    if open_count and not stops_early and search.trial_count == _TRIAL_CENTERS < count / 2:
+        fewer = search.with_fewer_centers(verdict)
+        if fewer.error - verdict.error < _WORTHWHILE_GAIN * abs(verdict.error):
+            count = _TRIAL_CENTERS
+    held_out, outputs = judge.trials.held_out, np.arange(search.data.n_outputs)
+    if settings.loss == "logistic" and is_auto(settings.penalty):
+        verdict, held_out = search.logistic_path(verdict.candidate)
+    places = np.full(len(outputs), verdict.chosen)
+    # Different penalties make a direct solve take an eigendecomposition.
+    separable = count <= SPECTRAL_SIZE or search.n_rows >= 3 * count
+    if separable and len(outputs) > 1 and not (settings.classifies or settings.scoring):
+        places = judge.ridge_for_each_output(verdict)
+    ridges, penalty = verdict.ridges[places], settings.penalty
+    if is_auto(penalty):
+        penalty = ridges / rows if np.ptp(places) else float(ridges[0] / rows)
+    return Tuned(
+        dataclasses.replace(settings, kernel=verdict.candidate.kernel, penalty=penalty),
+        _path(verdict, held_out, rows, settings) if len(verdict.ridges) > 1 else None,
+        verdict.error,
+        held_out,
+        verdict.outcome.predictions[places, :, outputs].T,
+        ridges,
+        verdict.outcome.variances,
+        rows,
+    ), count
+
+
+def _path(verdict: Verdict, held_out: Dataset, rows: float, settings: Settings) -> Path:
+    if settings.loss == "logistic":
+        losses = np.average(verdict.losses[..., 0], axis=1, weights=held_out.weights)
+        return Path("penalty", verdict.ridges / rows, validation_error=losses)
+    squares = np.mean((verdict.outcome.predictions - held_out.targets()) ** 2, axis=2)
+    validation_error = np.average(squares, axis=1, weights=held_out.weights)
+    return Path("penalty", verdict.ridges / rows, verdict.outcome.training_error, validation_error)
+
+
+def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine: Engine) -> Points | str:
+    centers, rng = settings.centers, np.random.default_rng(settings.seed)
+    if is_auto(centers) and isinstance(settings.kernel, Linear):
+        factored = is_auto(settings.solver) or settings.solver.needs_factor
+        if factored and data.n_features <= min(count, MOST_LINEAR_FEATURES):
+            return _axes(data, rng)
+    if isinstance(centers, str) or is_count(centers):
+        if count >= n_rows:
+            return "all"
+        centers = Uniform()
+    if not isinstance(centers, Selector):
+        return centers
+    return centers.select(
+        data, Request(count, settings.kernel, float(np.mean(settings.penalty)), engine, rng)
+    )
+
+
+def _axes(data: Dataset, rng: np.random.Generator) -> Points:
+    """A centre along each feature, as long as its spread. They span every linear function."""
+    X = data.sample(1000, rng).in_memory().X
+    spreads = feature_scales(X.toarray() if sparse.issparse(X) else X)[1]
+    axes = np.diag(np.where(spreads > 0, spreads, 1.0))
+    return sparse.csr_array(axes) if sparse.issparse(X) else axes

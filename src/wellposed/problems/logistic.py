@@ -1,0 +1,138 @@
+"""The logistic loss over the span of some centres."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array
+from wellposed.engines.base import KernelMatrix, LinearMap, Link, Pullback
+from wellposed.problems.model import Model
+from wellposed.problems.nystrom import NystromProblem
+
+
+def class_scores(F: Array) -> Array:
+    """A column for every class. The one column of a binary problem is the second's lead over the first."""
+    return F if F.shape[1] > 1 else np.hstack([-F, F]) / 2
+
+
+def log_softmax(scores: Array) -> Array:
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def log_losses(F: Array, Y: Array) -> Array:
+    """Each row's loss, for targets that are 1 in the column of its class and −1 elsewhere."""
+    return -log_softmax(class_scores(F))[np.arange(len(F)), class_scores(Y).argmax(axis=1)]
+
+
+def _probabilities(F: Array) -> Array:
+    return np.exp(log_softmax(class_scores(F)))[:, -F.shape[1] :]
+
+
+@dataclass
+class _Gradient:
+    intercept: Array
+
+    def __call__(self, F: Array, Y: Array) -> tuple[Array, Array]:
+        F = F + self.intercept
+        return _probabilities(F) - (Y > 0), log_losses(F, Y)[:, None]
+
+
+@dataclass
+class _Curvature:
+    """Takes the values of a function and of a direction side by side, so that nothing is kept per row."""
+
+    intercepts: Array
+
+    def __call__(self, both: Array, Y: Array) -> tuple[Array, Array]:
+        F, V = np.hsplit(both + self.intercepts, 2)
+        P = _probabilities(F)
+        return P * (V - np.sum(P * V, axis=1, keepdims=True)), np.zeros((len(F), 1))
+
+
+@dataclass
+class _Line:
+    """The losses some steps along a direction."""
+
+    intercepts: Array
+    steps: Array
+
+    def __call__(self, both: Array, Y: Array) -> tuple[Array, Array]:
+        F, V = np.hsplit(both + self.intercepts, 2)
+        return np.zeros_like(F), np.column_stack([log_losses(F + step * V, Y) for step in self.steps])
+
+
+class Slope(NamedTuple):
+    value: float
+    gradient: Array
+
+
+class LogisticProblem:
+    """Minimise Σ wᵢ logloss(f(xᵢ), yᵢ) / Σ wᵢ + λ‖f‖², in the basis of a least-squares problem.
+
+    x holds the coordinates of f, with the intercept as its last row.
+    """
+
+    def __init__(self, squares: NystromProblem) -> None:
+        self.squares, self.data, self.basis = squares, squares.data, squares.basis
+        self.penalty = float(squares.penalty[0])
+        self.shape = (len(self.basis.kept) + 1, self.data.n_outputs)
+
+    def slope(self, x: Array) -> Slope:
+        sums = self._pull(self.squares.best_matrix, x, _Gradient(x[-1]))
+        penalty_gradient = self._penalty_gradient(x)
+        value = sums.loss[0] / self.data.n_rows + np.vdot(x, penalty_gradient) / 2
+        return Slope(float(value), self._mean(sums) + penalty_gradient)
+
+    def curvature(self, x: Array, V: Array) -> Array:
+        """The Hessian at x, times V."""
+        size = abs(V).max() or 1.0  # Directions shrink without end, and float32 must hold them.
+        both = np.hstack([x, V / size])
+        sums = self._pull(self.squares.matrix, both, _Curvature(both[-1]))
+        return size * self._mean(sums) + self._penalty_gradient(V)
+
+    def along(self, x: Array, V: Array, steps: Array) -> Array:
+        """The objective at x + step · V, for each step."""
+        both = np.hstack([x, V])
+        losses = self._pull(self.squares.best_matrix, both, _Line(both[-1], steps)).loss / self.data.n_rows
+        at_x, at_V = self._penalty_gradient(x), self._penalty_gradient(V)
+        return losses + (np.vdot(x, at_x) + 2 * steps * np.vdot(V, at_x) + steps**2 * np.vdot(V, at_V)) / 2
+
+    def preconditioner(self, x: Array, rows: int) -> LinearMap:
+        """FALKON's, from `rows` rows that are drawn where the loss is most curved."""
+        squares, rng = self.squares, self.squares.rng(21)
+        pool = self.data.sample(8 * rows, rng).in_memory()
+        values = squares.engine.matrix(squares.kernel, pool.X, self.basis.centers)
+        P = _probabilities(values.product(self.basis.coefficients(x[:-1])) + x[-1])
+        weights = pool.row_weights() * (np.mean(P * (1 - P), axis=1) + 1e-12)
+        level = weights.sum() / pool.moments.total_weight
+        sample = Dataset(pool.X, np.zeros((pool.n_rows, 1)), weights).sample(rows, rng)
+        covariance = self.basis.covariance(sample, np.float64, centered=squares.fit_intercept)
+        inverse, mean = covariance.matrix.inverse(2 * self.penalty / level), covariance.mean
+
+        def precondition(R: Array) -> Array:
+            coordinates = inverse(R[:-1] - np.outer(mean, R[-1]))
+            return np.vstack([coordinates, R[-1] - mean @ coordinates]) / level
+
+        return precondition
+
+    def model(self, x: Array) -> Model:
+        coefficients = np.zeros((self.squares.centers.shape[0], x.shape[1]))
+        coefficients[self.basis.kept] = self.basis.coefficients(x[:-1])
+        # A shift of all the classes' scores changes nothing.
+        intercept = x[-1] - x[-1].mean() * (x.shape[1] > 1)
+        return Model(self.squares.kernel, self.squares.centers, coefficients, intercept)
+
+    def _pull(self, matrix: KernelMatrix, x: Array, link: Link) -> Pullback:
+        return matrix.pullback(
+            self.basis.coefficients(x[:-1]), link, self.data.Y, self.squares.scaled.weights
+        )
+
+    def _mean(self, sums: Pullback) -> Array:
+        rows = [self.basis.whiten(sums.adjoint), sums.total * self.squares.fit_intercept]
+        return np.vstack(rows) / self.data.n_rows
+
+    def _penalty_gradient(self, x: Array) -> Array:
+        return np.vstack([2 * self.penalty * self.basis.metric(x[:-1]), np.zeros(x.shape[1])])

@@ -1,0 +1,105 @@
+"""Turning scores into probabilities, and variances into error bars, by how rows that were held out fared."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array
+from wellposed.engines.base import Engine
+from wellposed.problems.logistic import class_scores, log_softmax
+from wellposed.problems.posterior import Posterior
+from wellposed.selection.tuning import Tuned
+
+# A least-squares score estimates 2p − 1, so its link to log p bends most near −1.
+_KNOTS = np.array([-1.3, -1.05, -0.95, -0.85, -0.7, -0.4, 0.0, 0.5, 1.0])
+_USUAL_SLOPE = 2.0
+_MOST_SCORES = 200_000
+
+
+@dataclass(eq=False)
+class Calibration:
+    """Probabilities are the softmax of one rising, piecewise linear function of each class's score.
+
+    So the likeliest class is always the one with the highest score.
+    """
+
+    knots: Array
+    slopes: Array  # Before each knot, and after the last.
+
+    def log_probabilities(self, F: Array) -> Array:
+        scores = _signed(F)
+        linked = self.slopes[0] * scores
+        for knot, change in zip(self.knots, np.diff(self.slopes), strict=True):
+            linked += change * (scores - knot).clip(0)
+        return log_softmax(linked)
+
+    @classmethod
+    def of_logits(cls, n_outputs: int) -> "Calibration":
+        return cls(np.empty(0), np.array([0.5 if n_outputs == 1 else 1.0]))
+
+    @classmethod
+    def of_least_squares(cls, F: Array | None = None, held_out: Dataset | None = None) -> "Calibration":
+        """The link under which the held-out rows, with scores F, are likeliest."""
+        if F is None or held_out is None:
+            return cls(np.empty(0), np.array([_USUAL_SLOPE]))
+        rows = slice(None, None, 1 + F.size // _MOST_SCORES)
+        scores, weights = _signed(F[rows]), held_out.row_weights(rows)
+        weights = weights / weights.mean()
+        # As in Platt's method, a sample with no mistake is not taken to promise that there are none.
+        doubt = 1 / (len(scores) + 2)
+        truth = (class_scores(held_out.targets(rows)) > 0) * (1 - doubt) + doubt / scores.shape[1]
+        pieces = np.clip(scores[..., None], np.append(-np.inf, _KNOTS), np.append(_KNOTS, np.inf))
+
+        def objective(log_slopes: Array) -> tuple[float, Array]:
+            slopes, bends = np.exp(log_slopes), np.diff(log_slopes)
+            logs = log_softmax(pieces @ slopes)
+            gradient = np.tensordot(weights[:, None] * (np.exp(logs) - truth), pieces, 2) * slopes
+            gradient += 2 * (np.append(0, bends) - np.append(bends, 0))
+            return bends @ bends - weights @ np.sum(truth * logs, axis=1), gradient
+
+        start = np.full(len(_KNOTS) + 1, np.log(_USUAL_SLOPE))
+        best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=[(-3, 5)] * len(start))
+        return cls(_KNOTS.copy(), np.exp(best.x.round(4)))
+
+
+def _signed(F: Array) -> Array:
+    return F if F.shape[1] > 1 else np.hstack([-F, F])
+
+
+def posterior_for(tuned: Tuned, data: Dataset, engine: Engine, *, calibrated: bool) -> Posterior:
+    """The plain Gaussian process, or one that is scaled to the errors on held-out rows, with their noise."""
+    settings = tuned.settings
+    posterior = Posterior.of(settings.kernel, settings.centers, settings.penalty, data, engine)
+    if calibrated and tuned.held_out is not None:
+        variances, rows = tuned.variances(tuned.ridges)
+        errors, weights = (
+            (tuned.predictions - tuned.held_out.targets())[rows],
+            tuned.held_out.row_weights()[rows],
+        )
+        posterior.signal, posterior.noise = _signal_and_noise(errors, variances, weights, tuned.ridges)
+        # An early-stopped fit has no penalty of its own.
+        posterior.penalty = np.where(
+            posterior.penalty > 0, posterior.penalty, tuned.ridges / tuned.effective_rows
+        )
+    elif settings.fit_intercept:
+        posterior.signal = np.where(data.moments.variance > 0, data.moments.variance, 1.0)
+    return posterior
+
+
+def _signal_and_noise(errors: Array, variances: Array, weights: Array, ridges: Array) -> tuple[Array, Array]:
+    """For each output, the a and b under which errors of variance a · v + b are likeliest.
+
+    The model itself says that b / a is its ridge. The errors must give evidence for another ratio.
+    """
+    log_factors, shares = np.linspace(-7, 7, 57), weights / weights.sum()
+    signals, costs = [], []
+    for log_factor in log_factors:
+        expected = variances + ridges * np.exp(log_factor)
+        signals.append(shares @ (errors**2 / expected))
+        misfit = np.log(signals[-1] + np.finfo(float).tiny) + shares @ np.log(expected)
+        costs.append(min(len(errors), 200) * misfit + log_factor**2)
+    best = np.argmin(costs, axis=0)
+    signal = np.array(signals)[best, np.arange(len(best))]
+    return signal, signal * ridges * np.exp(log_factors[best])

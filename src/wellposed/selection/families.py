@@ -1,0 +1,134 @@
+"""The order in which kernels are tried: the scaling of the features, their lengths, a map, the family."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from wellposed.data.rows import Array, Points
+from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, builtin
+from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.pairwise import self_statistic
+from wellposed.selection.descent import FEW_ROWS, Candidate, Descent, Freedom
+from wellposed.selection.judge import Judge, Verdict
+
+_MOST_MAPPED_FEATURES = 300
+_MOST_CITYBLOCK_FEATURES = 300
+_MOST_CITYBLOCK_LENGTHS = 32
+_FIRST_RIDGE = 0.05
+
+
+def scalings(X: Points, spreads: Array | None) -> list[Any]:
+    """Lengths at which typical rows are about one apart: with standardised features, and as they are."""
+    if spreads is None or not spreads.any():
+        anchors = Gaussian().anchor(X[:: 1 + X.shape[0] // 200])
+        distances = anchors.measure(anchors.points)
+        return [float(np.sqrt(np.median(distances[distances > 0]))) if distances.any() else 1.0]
+    varying = spreads > 0
+    # A feature that never varied tells nothing, whatever value it takes later.
+    standardised = np.where(
+        varying, spreads * np.sqrt(2 * varying.sum()), 1e12 * (1 + abs(X[0].astype(float)))
+    )
+    alike = np.ptp(np.log(spreads[varying])) < np.log(1.5)
+    return [standardised] if alike else [standardised, float(np.sqrt(2) * np.hypot.reduce(spreads))]
+
+
+def dot_kernels(name: str, X: Points, spreads: Array | None) -> list[FormulaKernel]:
+    if name == "linear":
+        return [Linear()] if spreads is None else [Linear(), Linear(np.where(spreads > 0, spreads, 1.0))]
+    if spreads is None:
+        sizes = np.sqrt(self_statistic(X.astype(float), "dot").mean()) or 1.0
+    else:
+        sizes = np.sqrt(np.mean(np.square(X, dtype=float), axis=0) * X.shape[1])
+        sizes[sizes == 0] = 1.0
+    return [Polynomial(length_scale=sizes * factor) for factor in (1.0, 0.3, 3.0)]
+
+
+@dataclasses.dataclass
+class Tournament:
+    """Each challenger starts from the best so far, and a more flexible one must win clearly."""
+
+    descent: Descent
+    judge: Judge
+    # Whether the descent has seen the rows that judge it.
+    overlaps: bool
+    tell: Callable[[Verdict], None]
+    best: Verdict = dataclasses.field(init=False)
+
+    def run(self, name: str, lengths: list[Any]) -> Verdict:
+        sample = self.descent.sample
+        n, d, few = sample.n_rows, sample.n_features, sample.n_rows <= FEW_ROWS
+        family = builtin.BY_NAME.get(name, Matern)
+        self.best = self._try(Candidate(family(lengths[0]), _FIRST_RIDGE))
+        for length in lengths[1:]:
+            self._challenge(Candidate(family(length), self.best.candidate.ridge))
+        plain = learned = self.best.candidate
+        if not sparse.issparse(sample.X) and 1 < d <= n / 2:
+            plain = learned = self._challenge(plain._replace(freedom="each"))
+            if d * d <= n / 2 if few else d <= _MOST_MAPPED_FEATURES:
+                learned = self._challenge(plain._replace(freedom="map"))
+        if self.best.candidate.freedom != learned.freedom and self.best.candidate.freedom == "common":
+            plain = self.best.candidate
+        if name not in builtin.BY_NAME:
+            self._try_families(plain)
+        return self.best
+
+    def _try_families(self, plain: Candidate) -> None:
+        start, X = self.best, self.descent.sample.X
+        self._challenge(_in_family(start.candidate, Laplacian(), 2.0), effort=0.6)
+        if self.best is start:
+            smoother = self._challenge(_in_family(start.candidate, Matern(nu=2.5), 0.7), effort=0.6)
+            if self.best is not start:
+                self._challenge(_in_family(smoother, Gaussian(), 0.7), effort=0.6)
+        rough = not (isinstance(self.best.candidate.kernel, Gaussian) or sparse.issparse(X))
+        if rough and 1 < X.shape[1] <= _MOST_CITYBLOCK_FEATURES:
+            freedom: Freedom = plain.freedom if X.shape[1] <= _MOST_CITYBLOCK_LENGTHS else "common"
+            cityblock = _in_family(plain, Laplacian(p=1), 2 * X.shape[1] ** 0.5)
+            self._challenge(cityblock._replace(freedom=freedom), effort=0.5, margin=1.0)
+
+    def stretch(self) -> Verdict:
+        """Move all the lengths while the held-out rows gain by it, since they can differ from the others."""
+        start = self.best
+        for factor in (2.0, 0.5):
+            for _ in range(6):
+                if time.monotonic() > self.descent.deadline:
+                    break
+                candidate = self.best.candidate.stretched(factor)
+                self.tell(
+                    verdict := self.judge(candidate) if self.judge.fixed_ridge else self.judge.path(candidate)
+                )
+                if not self.judge.prefers(verdict, self.best, margin=0.5):
+                    break
+                self.best = verdict
+            if self.best is not start:
+                break
+        return self.best
+
+    def _try(self, start: Candidate, effort: float = 1.0) -> Verdict:
+        self.tell(verdict := self.judge(self.descent.refine(start, effort)))
+        return verdict
+
+    def _challenge(self, start: Candidate, effort: float = 1.0, margin: float = 0.0) -> Candidate:
+        if time.monotonic() > self.descent.deadline:
+            return start
+        verdict = self._try(start, effort)
+        added = self._n_parameters(start) - self._n_parameters(self.best.candidate)
+        # Akaike's correction, for parameters that were fitted to the judges themselves.
+        sample = self.descent.sample
+        handicap = np.exp(self.overlaps * 1.5 * added / sample.n_rows / sample.n_outputs**0.5)
+        if self.judge.prefers(verdict, self.best, max(margin, 0.5 * (added > 0)), handicap):
+            self.best = verdict
+        return verdict.candidate
+
+    def _n_parameters(self, candidate: Candidate) -> int:
+        d = self.descent.sample.n_features
+        return {"common": 1, "each": d, "map": d * (d + 1) // 2}[candidate.freedom]
+
+
+def _in_family(candidate: Candidate, family: FormulaKernel, stretch: float) -> Candidate:
+    old = candidate.kernel
+    kernel = dataclasses.replace(family, length_scale=old.length_scale * stretch, linear_map=old.linear_map)
+    return candidate._replace(kernel=kernel)

@@ -1,0 +1,111 @@
+"""Comparing candidates by their errors on held-out rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array
+from wellposed.problems.logistic import log_losses
+from wellposed.selection.descent import Candidate
+from wellposed.selection.settings import Settings
+from wellposed.selection.trials import Outcome, Trials
+
+_WIDE_PATH = 10.0 ** np.arange(-9, 3.1, 1 / 3)
+_NARROW_PATH = 4.0 ** np.arange(-2, 3)
+_MOST_EXTENSIONS = 2
+
+
+class Verdict(NamedTuple):
+    candidate: Candidate  # With the ridge that was chosen.
+    ridges: Array
+    outcome: Outcome
+    errors: Array  # For each ridge.
+    losses: Array  # For each ridge, each held-out row and each output.
+    chosen: int
+
+    @property
+    def error(self) -> float:
+        return float(self.errors[self.chosen])
+
+    @property
+    def predictions(self) -> Array:
+        return self.outcome.predictions[self.chosen]
+
+
+@dataclass
+class Judge:
+    trials: Trials
+    settings: Settings
+    units: Array  # The size of each output.
+    fixed_ridge: bool
+
+    def __call__(self, candidate: Candidate) -> Verdict:
+        """The candidate at its own ridge, or at the best if that costs no more."""
+        if self.trials.spectral and self.trials.held_out.n_rows <= 1000 and not self.fixed_ridge:
+            return self.path(candidate)
+        return self._weigh(candidate, np.array([candidate.ridge]))
+
+    def path(self, candidate: Candidate, size: float = 1.0) -> Verdict:
+        """The candidate at the best of many ridges. `size` is that of the kernel's values."""
+        if self.trials.spectral:
+            step = 1 + self.trials.held_out.n_outputs // 50
+            return self._weigh(candidate, np.union1d(size * _WIDE_PATH[::step], candidate.ridge))
+        for _ in range(1 + _MOST_EXTENSIONS):
+            verdict = self._weigh(candidate, candidate.ridge * _NARROW_PATH)
+            candidate, (first, second, *_, before_last, last) = verdict.candidate, verdict.errors
+            gain = {0: second - first, len(_NARROW_PATH) - 1: before_last - last}.get(verdict.chosen, 0.0)
+            if gain <= 0.002 * abs(verdict.error):
+                break
+        return verdict
+
+    def prefers(
+        self, challenger: Verdict, holder: Verdict, margin: float = 0.0, handicap: float = 1.0
+    ) -> bool:
+        """Whether the challenger is better by `margin` standard errors, with its losses times `handicap`."""
+        if self.settings.scoring is not None and challenger.error != holder.error:
+            return challenger.error < holder.error
+        new, old = (verdict.losses[verdict.chosen].mean(axis=1) for verdict in (challenger, holder))
+        return self._significant(old - handicap * new, margin)
+
+    def ridge_for_each_output(self, verdict: Verdict) -> Array:
+        """The place of each output's ridge: the shared one, unless another is clearly better for it."""
+        places = np.full(verdict.losses.shape[2], verdict.chosen)
+        for output, losses in enumerate(verdict.losses.transpose(2, 0, 1)):
+            best = np.argmin(losses @ self._shares)
+            if self._significant(losses[verdict.chosen] - losses[best], margin=1.5):
+                places[output] = best
+        return places
+
+    @property
+    def _shares(self) -> Array:
+        return self.trials.held_out.row_weights() / self.trials.held_out.moments.total_weight
+
+    def _significant(self, gains: Array, margin: float) -> bool:
+        mean = (shares := self._shares) @ gains
+        return bool(mean > margin * np.linalg.norm(shares * (gains - mean)) + 1e-14)
+
+    def _weigh(self, candidate: Candidate, ridges: Array) -> Verdict:
+        outcome, held_out = self.trials.run(candidate.kernel, ridges), self.trials.held_out
+        losses = np.array([self._losses(predictions, held_out) for predictions in outcome.predictions])
+        errors = losses.mean(axis=2) @ self._shares
+        scoring: Callable[[Array, Dataset], float] | None = self.settings.scoring
+        scores = errors if scoring is None else np.array([scoring(p, held_out) for p in outcome.predictions])
+        scores = np.where(np.isnan(scores), np.inf, scores)
+        best, own = (
+            int(np.lexsort((errors, scores))[0]),
+            int(np.argmin(abs(np.log(ridges / candidate.ridge)))),
+        )
+        # Where the path is flat, its least point is chance, and the ridge that was learned is a better guess.
+        if scoring is None and not self._significant((losses[own] - losses[best]).mean(axis=1), margin=0.5):
+            best = own
+        return Verdict(candidate._replace(ridge=float(ridges[best])), ridges, outcome, scores, losses, best)
+
+    def _losses(self, predictions: Array, held_out: Dataset) -> Array:
+        if self.settings.loss == "logistic":
+            return log_losses(predictions, held_out.targets())[:, None]
+        # A score beyond ±1 is no mistake in a classifier.
+        predictions = predictions.clip(-1, 1) if self.settings.classifies else predictions
+        return ((predictions - held_out.targets()) / self.units) ** 2
