@@ -90,10 +90,9 @@ class Problem(ABC):
     def rhs_squares(self) -> Array:
         return np.einsum("ij,ij->j", self.rhs, self.rhs)
 
-    @property
-    def rounding(self) -> float:
-        """The relative error of `apply`, roughly."""
-        return 1e-14
+    def rounding(self, largest: Array) -> Array:
+        """The relative error of `apply`, roughly, if this is G's largest eigenvalue."""
+        return np.full_like(largest, 1e-14)
 
     def rng(self, purpose: int) -> np.random.Generator:
         """A stream for each purpose, so that a resumed fit draws what the first one did."""

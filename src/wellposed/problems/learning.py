@@ -90,6 +90,16 @@ class LearningProblem(Problem):
         vars(self).pop("matrix", None)
         return True
 
+    @cached_property
+    def mean_diagonal(self) -> float:
+        """The typical k(x, x), which is the sum of G's eigenvalues before centring."""
+        return float(self.kernel.diagonal(self.data.sample(256, self.rng(9)).X[:]).mean())
+
+    def rounding(self, largest: Array) -> Array:
+        """Centring takes away most of a wide kernel, and none of its error."""
+        lost = np.divide(self.mean_diagonal, largest, out=np.ones_like(largest), where=largest > 0)
+        return (1e-7 if self.precision is np.float32 else 1e-14) * np.maximum(1.0, lost)
+
     @abstractmethod
     def model(self, x: Array) -> Model:
         """The function that the solver's x stands for."""

@@ -53,11 +53,10 @@ class NystromProblem(LearningProblem):
         sums = self.matrix.adjoint(_ones_and_targets(self.scaled)) / self.data.n_rows
         return self.basis.whiten(sums[:, 1:]), sums[:, 0] * self.fit_intercept
 
-    @property
-    def rounding(self) -> float:
+    def rounding(self, largest: Array) -> Array:
         """Barely distinct centres have large coefficients, which cancel."""
         pivots = self.basis.pivots
-        return super().rounding * float(np.sqrt(pivots.max() / pivots.min()))
+        return super().rounding(largest) * np.sqrt(pivots.max() / pivots.min())
 
     def apply(self, V: Array) -> Array:
         return self._gradient(self.matrix, V)

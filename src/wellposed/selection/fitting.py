@@ -89,8 +89,7 @@ def _choose_precision(problem: LearningProblem, solver: Solver, stopping: Stoppi
     """An iteration that stops early never reaches the eigenvalues that float32 blurs."""
     share = solver.resolution(stopping.max_iter or solver.default_max_iter)
     if share > 0 and (stopping.early or stopping.counted):
-        probe = problem.data.sample(256, problem.rng(9)).X[:]
-        problem.resolution += share * float(problem.kernel.diagonal(probe).mean())
+        problem.resolution += share * problem.mean_diagonal
     elif problem.allowed_precision == "auto":
         problem.precision = np.float64
 

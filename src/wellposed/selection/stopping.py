@@ -60,8 +60,8 @@ def held_out_watch(problem: LearningProblem, held_out: Dataset, solver: Solver, 
         model = problem.model(x)
         values = (matrix.adjoint if swapped else matrix.product)(model.coefficients / problem.scale)
         predictions = values * problem.scale + model.intercept
-        if (scoring := getattr(settings, "scoring", None)) is not None:
-            return np.full(len(units), scoring(predictions, held_out) / units.sum())
+        if settings.scoring is not None:
+            return np.full(len(units), settings.scoring(predictions, held_out) / units.sum())
         return shares @ ((predictions - targets) / problem.scale) ** 2
 
     return BestIterate(

@@ -44,7 +44,6 @@ def _in_power(problem: Problem, start: Step | None, power: int) -> Iterator[Step
     """
     H = problem.regularized
     apply, precondition = (np.asarray, H) if power == 1 else (H, np.asarray)
-    rounding = np.where(problem.penalty > 0, np.finfo(float).eps, problem.rounding)
     none = np.empty((0, len(problem.penalty)))
     if start is not None and start.state:
         x, state = start.solution, start.state
@@ -58,6 +57,7 @@ def _in_power(problem: Problem, start: Step | None, power: int) -> Iterator[Step
         direction, first, largest = residual, cg.rho, np.zeros_like(cg.rho)
     while True:
         cg = cg._replace(x=np.zeros_like(x), alphas=none, betas=none).advance(apply, precondition)
+        rounding = np.where(problem.penalty > 0, np.finfo(float).eps, problem.rounding(largest))
         # 1/α is the curvature along the step, which must stand above rounding.
         alpha, beta = cg.alphas[0] * (rounding * largest * cg.alphas[0] < 1), cg.betas[0]
         x = x + alpha * direction
@@ -96,7 +96,7 @@ def _least_squares(problem: LinearProblem) -> Iterator[Step]:
         following, misfit = column_dots(residual, residual), column_dots(errors, errors)
         largest = np.maximum(largest, ratio(curvature, rho))
         going = (alpha > 0) & (
-            np.minimum(ratio(following, largest * misfit), ratio(misfit, problem.energy)) > 1e-30
+            np.minimum(ratio(following, largest * misfit), ratio(misfit, problem.energy)) > 1e-29
         )
         direction *= ratio(following, rho)
         direction += residual

@@ -25,6 +25,7 @@ class Watch:
 
     def __init__(self, problem: Problem, units: Array, *, norms: bool = False) -> None:
         self.problem, self.units, self._norms = problem, units, norms
+        self.measure: Callable[[Array], Array] | None = None  # Gives the misfit in place of the solver.
         self._records: list[tuple[Any, ...]] = []
         # All that a resumed run needs, beside the records.
         self.memory = {
@@ -43,6 +44,8 @@ class Watch:
         self._records.append((self.units @ misfit, self.judge(n_iter, x, misfit), norm))
 
     def misfit(self, step: Step) -> Array:
+        if self.measure is not None:
+            return self.measure(step.solution)
         if "misfit" in step.state:
             return step.state["misfit"]
         return self.problem.misfit(step.solution, step.state["residual"])
@@ -78,7 +81,7 @@ class Watch:
 
 
 class BestIterate(Watch):
-    """Keeps the iterate with the least `score(x, misfit)`, which is in the units of the misfit.
+    """Keeps the iterate with the least `score(x, misfit)`, which is a validation misfit if it `validates`.
 
     A column stops when it has gone half as far again without gaining a share `tol` of its score.
     """
@@ -95,25 +98,28 @@ class BestIterate(Watch):
         tol: float,
         *,
         norms: bool = False,
+        validates: bool = True,
     ) -> None:
         super().__init__(problem, units, norms=norms)
-        self._score, self._patience, self._tol = score, patience, tol
+        self._score, self._patience, self._tol, self._validates = score, patience, tol, validates
         self.memory |= {name: np.full(len(units), np.inf) for name in ("best", "mark")}
         self.memory["marked_at"] = np.zeros(len(units), dtype=int)
 
     def judge(self, n_iter: int, x: Array, misfit: Array) -> float:
         memory, score = self.memory, self._score(x, misfit)
-        better = ~memory["stopped"] & ((score < memory["best"]) | (n_iter == 1))
+        better = ~memory["stopped"] & ((score < memory["best"]) | (memory["best"] == np.inf))
         self.keep(better, n_iter, x)
         memory["best"][better] = score[better]
         # Early on, a slow method may cross a plateau before it reaches the eigenvalues that matter.
         least_gain = self._tol if n_iter > _LATE * self._patience else 0.0
-        gained = better & (score + least_gain * abs(score) < memory["mark"])
+        gained = better & (score * (1 + least_gain * np.sign(score)) < memory["mark"]) | (
+            memory["mark"] == np.inf
+        )
         memory["mark"][gained], memory["marked_at"][gained] = score[gained], n_iter
         memory["stopped"] |= n_iter - memory["marked_at"] >= np.maximum(
             self._patience, memory["marked_at"] // 2
         )
-        return float(self.units @ score)
+        return float(self.units @ np.where(self.units > 0, score, 0)) if self._validates else np.nan
 
 
 class Discrepancy(Watch):

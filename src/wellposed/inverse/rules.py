@@ -1,0 +1,125 @@
+"""Choosing the penalty or the iteration from the data alone."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from wellposed.data.rows import Array
+from wellposed.inverse.filters import fitted_shares
+from wellposed.problems.linear import LinearProblem
+from wellposed.solvers import ConjugateGradient, Path, Solver, SpectralCutoff, Status
+from wellposed.solvers.driver import run
+from wellposed.solvers.krylov import column_dots
+from wellposed.solvers.stopping import BestIterate, Watch
+
+RULES = ("discrepancy", "gcv", "lcurve")
+_PER_DECADE = 20
+_LEAST_GAIN = 1e-3
+
+
+class Choice(NamedTuple):
+    penalty: Array
+    status: Status
+    path: Path
+
+
+def cross_validation(misfit: Array, freedom: Array, n_rows: int) -> Array:
+    """Generalised cross-validation's estimate of the misfit on new data."""
+    # It is erratic for a fit that nearly interpolates, where both the misfit and its divisor vanish.
+    spare = 1 - freedom / n_rows
+    return np.where(spare > 0.02, misfit / np.maximum(spare, 0.02) ** 2, np.inf)
+
+
+def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: str, target: Array) -> Choice:
+    """Scan the penalties through the SVD. `target` is the misfit that the discrepancy principle allows."""
+    (U, s, _), (m, k) = problem.operator.svd, problem.g.shape
+    if len(s) == 0:
+        raise ValueError("A is zero, so that no penalty is better than another.")
+    along = U.T @ problem.g
+    outside = np.sum((problem.g - U @ along) ** 2, axis=0)
+
+    def scan(penalties: Array) -> tuple[Array, Array, Array]:
+        """The misfit, ‖f‖² and the degrees of freedom, with a row for each penalty."""
+        shares = fitted_shares(solver, s**2, penalties, n_iter).T
+        return (1 - shares) ** 2 @ along**2 + outside, (shares / s) ** 2 @ along**2, shares.sum(1)[:, None]
+
+    if isinstance(solver, SpectralCutoff):
+        penalties = np.append(2 * s[0] ** 2, np.unique(s)[::-1] ** 2 * (1 - 1e-9))
+    else:
+        high, low = 2 * np.log10(s[0]) + 4, 2 * np.log10(s[-1]) - 4
+        penalties = np.logspace(high, low, int(_PER_DECADE * (high - low)))
+    misfit, squares, freedom = scan(penalties)
+    scores, status = cross_validation(misfit, freedom, m), Status.CONVERGED
+    if rule == "gcv":
+        chosen = penalties[scores.argmin(axis=0)]
+    elif rule == "lcurve":
+        chosen = penalties[[_corner(products) for products in (misfit * squares).T]]
+    else:
+        chosen, status = np.full(k, penalties[-1]), Status.DISCREPANCY
+        for j in range(k):
+            if misfit[-1, j] > target[j]:
+                status = Status.STALLED
+                continue
+            first = int(np.argmax(misfit[:, j] <= target[j]))
+            finer = np.geomspace(penalties[max(first - 1, 0)], penalties[first], 200)
+            chosen[j] = finer[:-1][scan(finer[:-1])[0][:, j] <= target[j]].max(initial=penalties[first])
+    if status == Status.STALLED:
+        message = "No penalty brings the residual down to the noise. Check that noise_level is ‖noise‖."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    path = Path("penalty", penalties, misfit.mean(1) / m, scores.mean(1) / m, np.sqrt(squares.sum(1)))
+    return Choice(chosen, status, path)
+
+
+def _corner(products: Array) -> int:
+    """Where the L-curve has a slope of −1 and bends the right way: the lowest dip of ‖A f − g‖ ‖f‖."""
+    dips = 1 + np.flatnonzero((products[1:-1] < products[:-2]) & (products[1:-1] <= products[2:]))
+    return int(dips[products[dips].argmin()]) if len(dips) else len(products) - 1
+
+
+def corner_watch(problem: LinearProblem, units: Array, patience: int) -> Watch:
+    """Keeps the iterate at the corner of the L-curve."""
+    highest, falling = np.zeros(len(units)), np.zeros(len(units), dtype=bool)
+
+    def score(x: Array, misfit: Array) -> Array:
+        # The product first rises from zero with ‖f‖, which is no corner.
+        product = misfit * column_dots(x, x)
+        falling[:] |= product <= highest
+        np.maximum(highest, product, out=highest)
+        return np.where(falling, product, np.inf)
+
+    return BestIterate(problem, units, score, patience, _LEAST_GAIN, norms=True, validates=False)
+
+
+def cross_validation_watch(problem: LinearProblem, solver: Solver, max_iter: int | None) -> Watch:
+    """Keeps the iterate with the least GCV score. Its problem has nudged copies of g after g's columns.
+
+    The degrees of freedom are the trace of ∂(A f)/∂g, which random nudges estimate even for CG.
+    """
+    (m, k), operator = problem.g.shape, problem.operator
+    count = int(np.clip(4096 // m, 1, 8))
+    signs = problem.rng(20).choice([-1.0, 1.0], (m, count))
+    squares = problem.energy
+    if adaptive := isinstance(solver, ConjugateGradient):
+        # CG is not linear in g. Smaller nudges than the noise measure its rounding, larger ones another run.
+        pilot = corner_watch(problem, np.ones(k), solver.patience)
+        squares = problem.exact_misfit(
+            run(solver, problem, max_iter=max_iter, tol=0.0, watch=pilot, counted=True).solution
+        )
+    sizes = np.sqrt(np.where(problem.energy > 0, np.maximum(squares, 1e-24 * problem.energy), 1.0) / m)
+    nudged = [problem.g + sizes * sign[:, None] for sign in signs.T]
+    wide = LinearProblem(
+        operator, np.hstack([problem.g, *nudged]), np.tile(problem.penalty, 1 + count), problem.seed
+    )
+    pulled, most = operator.adjoint(signs), np.zeros(k)
+
+    def score(x: Array, misfit: Array) -> Array:
+        moves = x[:, k:].reshape(-1, count, k) - x[:, None, :k]
+        freedom = np.einsum("ip,ipk->k", pulled, moves) / (count * sizes)
+        # Each step of CG fits at least one more direction.
+        np.maximum(most + adaptive, freedom, out=most)
+        return np.tile(cross_validation(misfit[:k], most, m), 1 + count)
+
+    units = np.pad(np.full(k, 1 / (m * k)), (0, count * k))
+    return BestIterate(wide, units, score, solver.patience, _LEAST_GAIN, norms=True)
