@@ -34,6 +34,8 @@ CLASSES = {
     "result": "solvers.Result",
     "result.status": "solvers.Status",
     "result.path": "solvers.Path",
+    "stream": "estimators.online.Stream",
+    "stream.summary": "problems.summary.Summary",
     "table.model": "tables.model.TableModel",
     "table.encoding": "tables.encoding.TableEncoding",
     "table.array_encoding": "tables.encoding.ArrayEncoding",
