@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from tests.engines.reference import KERNELS, TOLERANCE, assert_close, assert_matrix_is, gram, normal
-from wellposed.data.rows import Store
+from wellposed.data.store import Store
 from wellposed.kernels import Custom, Gaussian, Laplacian, Linear, Matern, Polynomial
 
 precisions = pytest.mark.parametrize("precision", [np.float32, np.float64])

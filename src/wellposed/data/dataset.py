@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wellposed.data.rows import Array, Mapped, Rows, Subset, blocks
+from wellposed.data.rows import BLOCK_ENTRIES, Array, Mapped, Rows, Subset, blocks, row_width
 
 
 class Moments(NamedTuple):
@@ -94,7 +94,7 @@ class Dataset:
         return np.unique(np.concatenate(drawn), return_counts=True)
 
     def sample(self, count: int, rng: np.random.Generator) -> "Dataset":
-        """At most `count` rows, weighted to stand for all. X is read only when it is asked for."""
+        """At most `count` rows, weighted to stand for all. A large X is read only when asked for."""
         if count >= self.n_rows:
             return self
         if self.weights is None:
@@ -102,4 +102,9 @@ class Dataset:
             rows, weights = rng.integers(edges[:-1], edges[1:]), np.diff(edges)
         else:
             rows, weights = self.draw(count, rng)
-        return Dataset(Subset(self.X, rows), self.targets(rows), weights.astype(float))
+        X = Subset(self.X, rows)
+        return Dataset(
+            X[:] if len(rows) * row_width(X) <= 4 * BLOCK_ENTRIES else X,
+            self.targets(rows),
+            weights.astype(float),
+        )

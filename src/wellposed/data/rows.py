@@ -1,5 +1,6 @@
 """Sources of rows."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
@@ -26,11 +27,11 @@ class Mapped:
     """The rows of some sources, combined by a function as they are read."""
 
     def __init__(self, function: Callable[..., Array], *sources: Rows) -> None:
-        self._function, self._sources = function, sources
+        self.function, self.sources = function, sources
         self.shape = (sources[0].shape[0], *self[:1].shape[1:])
 
     def __getitem__(self, rows: Any) -> Array:
-        return self._function(*(source[rows] for source in self._sources))
+        return self.function(*(source[rows] for source in self.sources))
 
 
 class Subset:
@@ -44,21 +45,6 @@ class Subset:
         return self._source[self._rows[rows]]
 
 
-class Store:
-    """A sliceable store, such as an HDF5 or Zarr array, that is asked for nothing but slices."""
-
-    def __init__(self, store: Any) -> None:
-        self._store = store
-        self.shape = tuple(store.shape)
-
-    def __getitem__(self, rows: slice | Array) -> Array:
-        if isinstance(rows, slice):
-            return np.asarray(self._store[slice(*rows.indices(self.shape[0]))])
-        groups = np.split(rows, 1 + np.flatnonzero(np.diff(rows // block_rows(self))))
-        picked = [self[int(g[0]) : int(g[-1]) + 1][g - g[0]] for g in groups if len(g)]
-        return np.concatenate(picked) if picked else self[:0]
-
-
 def slices(count: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
@@ -69,7 +55,7 @@ def row_width(source: Rows) -> int:
         return row_width(source._source)
     if sparse.issparse(source):
         return 1 + source.nnz // max(source.shape[0], 1)  # type: ignore[attr-defined]
-    return int(np.prod(source.shape[1:]))
+    return math.prod(source.shape[1:])
 
 
 def block_rows(*sources: Rows) -> int:

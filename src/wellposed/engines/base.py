@@ -142,6 +142,9 @@ class Engine(ABC):
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
         """The time that a normal product takes for each entry of K. Zero features: K is cached."""
 
+    def holds(self, size: float) -> bool:
+        return size <= self.memory
+
     def expect(self, entries: int) -> None:  # noqa: B027
         """Hear how many entries of K the whole job has, before its small first steps are asked for."""
 

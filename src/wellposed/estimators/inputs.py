@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from wellposed.data.rows import Array, Mapped, Rows, Store, as_points, blocks
+from wellposed.cluster import is_dask
+from wellposed.data.rows import Array, Mapped, Points, Rows, as_points, scan
+from wellposed.data.store import Store
+from wellposed.engines.cuda.tensors import TensorRows, is_cuda_tensor
 
 
 @contextmanager
@@ -26,27 +30,49 @@ def keeping_state(estimator: Any) -> Iterator[None]:
 
 def check_inputs(estimator: Any, X: Any, *, reset: bool) -> Rows:
     """X as rows of finite numbers. `reset` records its columns; otherwise they must be those recorded."""
-    if not reset and _is_plain(estimator, X):
+    unnamed = not hasattr(estimator, "feature_names_in_")
+    if _is_plain(X, (2,)) and unnamed and (reset or X.shape[1] == estimator.n_features_in_):
         rows = X
-    elif _is_store(X):
-        rows = _store(X, "X", dimensions=(2,))
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+    elif is_dask(X):
+        rows = _remote(check_lazy_inputs(estimator, X, reset=reset), "X", (2,))
+    elif _is_remote(X):
+        rows = _remote(X, "X", (2,))
         validate_data(estimator, rows[:1], reset=reset, ensure_all_finite=False)
     else:
-        if sparse.issparse(X):
-            X = as_points(X) if X.ndim == 2 else X
-        rows = validate_data(estimator, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+        X = as_points(X) if sparse.issparse(X) and X.ndim == 2 else X
+        rows = _numbers(
+            validate_data(estimator, X, reset=reset, accept_sparse=True, ensure_all_finite=False), "X"
+        )
     check_finite(rows, "X", getattr(estimator, "feature_names_in_", None))
     return rows
+
+
+def check_lazy_inputs(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """A Dask collection as a Dask array, with its columns checked and nothing computed."""
+    from wellposed.cluster.rows import as_array
+
+    if hasattr(X, "columns"):
+        if others := [name for name, dtype in X.dtypes.items() if dtype.kind not in "biuf"]:
+            raise ValueError(f"X's column {others[0]!r} holds {X.dtypes[others[0]]}, but must hold numbers.")
+        validate_data(estimator, X._meta, reset=reset, skip_check_array=True)
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in X.dtypes)
+        return as_array(X if plain else X.astype(float), lengths=False)
+    if X.ndim != 2 or np.isnan(X.shape[1]):
+        raise ValueError(
+            f"X has shape {X.shape}, but must have two dimensions and a known number of columns."
+        )
+    if not isinstance(X._meta, np.ndarray):
+        raise ValueError(f"X has blocks of {type(X._meta).__name__}, but Dask arrays must have NumPy blocks.")
+    validate_data(estimator, np.zeros((1, X.shape[1])), reset=reset)
+    return as_array(X, lengths=False)
 
 
 def check_targets(y: Any, n_rows: int) -> Rows:
     """y as rows of finite numbers, with one or two dimensions."""
     _require(y)
-    if _is_store(y):
-        rows = _store(y, "y", dimensions=(1, 2))
-    else:
-        y = y if hasattr(y, "shape") else np.asarray(y)
-        rows = check_array(y, ensure_2d=False, ensure_all_finite=False, input_name="y")
+    rows = _column_source(y, "y", (1, 2))
     check_length(rows, "y", n_rows)
     check_finite(rows, "y")
     return rows
@@ -55,7 +81,9 @@ def check_targets(y: Any, n_rows: int) -> Rows:
 def check_labels(y: Any, n_rows: int) -> Array:
     """Labels of any type, in memory."""
     _require(y)
-    labels = np.asarray(_store(y, "y", dimensions=(1, 2), kinds=None)[:] if _is_store(y) else y)
+    labels = np.asarray(
+        y.compute() if is_dask(y) else _remote(y, "y", (1, 2), None)[:] if _is_remote(y) else y
+    )
     check_length(labels, "y", n_rows)
     check_finite(labels, "y")
     return labels
@@ -64,21 +92,11 @@ def check_labels(y: Any, n_rows: int) -> Array:
 def check_weights(sample_weight: Any, n_rows: int) -> Rows | None:
     if sample_weight is None:
         return None
-    if _is_store(sample_weight):
-        weights = _store(sample_weight, "sample_weight", dimensions=(1,))
-    else:
-        weights = np.broadcast_to(sample_weight, n_rows) if np.isscalar(sample_weight) else sample_weight
-        weights = check_array(weights, ensure_2d=False, ensure_all_finite=False, input_name="sample_weight")
+    weights = np.broadcast_to(sample_weight, n_rows) if np.isscalar(sample_weight) else sample_weight
+    weights = _column_source(weights, "sample_weight", (1,))
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
-    check_finite(weights, "sample_weight")
-    positive = False
-    for rows in blocks(weights):
-        block = weights[rows]
-        if block.min() < 0:
-            raise ValueError(f"sample_weight is negative at row {rows.start + block.argmin()}.")
-        positive |= block.any()
-    if not positive:
+    if not any(scan(weights, _check_weight_block)):
         raise ValueError("sample_weight is zero for every row: at least one weight must be above zero.")
     return weights
 
@@ -95,20 +113,30 @@ def check_length(values: Rows, name: str, n_rows: int) -> None:
 
 
 def check_finite(source: Rows, name: str, columns: Array | None = None) -> None:
-    for rows in blocks(source):
-        block = source[rows]
-        values = block.data if sparse.issparse(block) else block
-        if values.dtype.kind != "f":
-            return
-        if not (finite := np.isfinite(values)).all():
-            first = int(finite.argmin())
-            if sparse.issparse(block):
-                row, *column = np.searchsorted(block.indptr, first, side="right") - 1, block.indices[first]
-            else:
-                row, *column = np.unravel_index(first, block.shape)
-            where = "".join(f", column {c if columns is None else repr(columns[c])}" for c in column)
-            what = "NaN" if np.isnan(values.flat[first]) else "infinity"
-            raise ValueError(f"{name} contains {what} at row {rows.start + row}{where}.")
+    if not (isinstance(source, TensorRows) and source.is_finite()):
+        scan(source, partial(check_block, name=name, columns=columns))
+
+
+def check_block(block: Points, first_row: int | None, name: str, columns: Array | None = None) -> None:
+    """Name the first NaN or infinity. `first_row` is the block's place in the whole, if that is known."""
+    values = block.data if sparse.issparse(block) else block
+    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+        return
+    first = int(finite.argmin())
+    if sparse.issparse(block):
+        row, *column = np.searchsorted(block.indptr, first, side="right") - 1, block.indices[first]
+    else:
+        row, *column = np.unravel_index(first, block.shape)
+    where = f"row {row} of a partition" if first_row is None else f"row {first_row + row}"
+    where += "".join(f", column {c if columns is None else repr(columns[c])}" for c in column)
+    raise ValueError(f"{name} contains {'NaN' if np.isnan(values.flat[first]) else 'infinity'} at {where}.")
+
+
+def _check_weight_block(block: Array, first_row: int) -> bool:
+    check_block(block, first_row, "sample_weight")
+    if block.min() < 0:
+        raise ValueError(f"sample_weight is negative at row {first_row + block.argmin()}.")
+    return bool(block.any())
 
 
 def _require(y: Any) -> None:
@@ -116,30 +144,51 @@ def _require(y: Any) -> None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
 
 
-def _is_plain(estimator: Any, X: Any) -> bool:
-    """Whether scikit-learn's checks, which take longer than predicting a row, would let X through as it is."""
-    return (
-        type(X) is np.ndarray
-        and X.dtype.kind == "f"
-        and X.shape[1:] == (estimator.n_features_in_,)
-        and len(X) > 0
-        and not hasattr(estimator, "feature_names_in_")
-    )
+def _column_source(values: Any, name: str, dimensions: tuple[int, ...]) -> Rows:
+    if _is_plain(values, dimensions):
+        return values
+    if is_dask(values) or _is_remote(values):
+        return _remote(values, name, dimensions)
+    values = values if hasattr(values, "shape") else np.asarray(values)
+    return _numbers(check_array(values, ensure_2d=False, ensure_all_finite=False, input_name=name), name)
 
 
-def _is_store(data: Any) -> bool:
-    """Whether this is an array that lives elsewhere, as HDF5's and Zarr's do."""
-    in_memory = (
-        isinstance(data, np.ndarray | np.generic) or sparse.issparse(data) or hasattr(data, "to_numpy")
-    )
+def _numbers(values: Any, name: str) -> Any:
+    """scikit-learn lets dates through, and lists that hold None."""
+    if values.dtype.kind in "mM":
+        raise ValueError(f"{name} holds {values.dtype}, but must hold real numbers.")
+    return values.astype(float) if values.dtype.kind == "O" else values
+
+
+def _is_plain(data: Any, dimensions: tuple[int, ...]) -> bool:
+    """Whether scikit-learn's checks, which take longer than a small job, would let this through."""
+    return type(data) is np.ndarray and data.dtype.kind == "f" and data.ndim in dimensions and data.size > 0
+
+
+def _is_remote(data: Any) -> bool:
+    """Whether this is an array that lives elsewhere: on a card, or in a store such as HDF5."""
+    if isinstance(data, np.ndarray | np.generic) or sparse.issparse(data) or hasattr(data, "to_numpy"):
+        return False
     sliceable = hasattr(data, "shape") and hasattr(data, "__getitem__")
-    return sliceable and not in_memory and isinstance(getattr(data, "dtype", None), np.dtype)
+    return is_cuda_tensor(data) or (sliceable and isinstance(getattr(data, "dtype", None), np.dtype))
 
 
-def _store(data: Any, name: str, dimensions: tuple[int, ...], kinds: str | None = "biuf") -> Rows:
+def _remote(data: Any, name: str, dimensions: tuple[int, ...], kinds: str | None = "biuf") -> Rows:
+    source: Any = TensorRows if is_cuda_tensor(data) else Store
+    if is_dask(data):
+        from wellposed.cluster.rows import ShardedRows, as_array
+
+        # pandas's nullable numbers would become an array of objects.
+        nullable = (
+            not isinstance(dtype := getattr(data, "dtype", np.dtype(float)), np.dtype)
+            and dtype.kind in "biuf"
+        )
+        source, data = ShardedRows, as_array(data.astype(float) if nullable else data, lengths=True)
     if len(data.shape) not in dimensions or 0 in data.shape:
         wanted = " or ".join(map(str, dimensions))
-        raise ValueError(f"{name} has shape {data.shape}, but must have {wanted} dimensions and some rows.")
-    if kinds is not None and data.dtype.kind not in kinds:
+        raise ValueError(
+            f"{name} has shape {tuple(data.shape)}, but must have {wanted} dimensions and some rows."
+        )
+    if kinds is not None and source is not TensorRows and data.dtype.kind not in kinds:
         raise ValueError(f"{name} holds {data.dtype}, but must hold real numbers.")
-    return Store(data)
+    return source(data)

@@ -1,21 +1,39 @@
 """Where the arithmetic for some rows runs, and in what kind of array its results come back."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from wellposed.data.rows import Rows, row_width
-from wellposed.engines import select_engine
+from wellposed.cluster import is_dask
+from wellposed.data.rows import Array, Rows, row_width
+from wellposed.engines import cuda, select_engine
 from wellposed.engines.base import Engine
+from wellposed.engines.cpu.threads import thread_count
 from wellposed.engines.cuda.tensors import TensorRows, like
-from wellposed.estimators.inputs import check_inputs
+from wellposed.estimators.inputs import check_block, check_inputs, check_lazy_inputs
 from wellposed.kernels import Custom, Precomputed
 from wellposed.parameters import is_count
 
 
 def fitting_engine(estimator: Any, X: Rows, kernel: Any, centers: Any) -> Engine:
-    return _engine(estimator, estimator.device, X, kernel, centers)
+    options = _options(estimator, estimator.device, X, kernel)
+    work = _work(X, centers)
+    if not hasattr(X, "shards"):
+        return select_engine(work=work, **options)
+    from wellposed.cluster.engine import ClusterEngine
+    from wellposed.cluster.rows import ShardedRows
+
+    assert isinstance(X, ShardedRows)
+    if X.client is None:
+        return ClusterEngine(select_engine(work=work, **options), X, options, speedup=1)
+    # The client needs no card of its own. A worker runs a task on each of its threads.
+    local = select_engine(
+        work=work, **options | {"device": "auto" if _wants_gpu(estimator) else options["device"]}
+    )
+    speedup = X.n_threads / thread_count(estimator.n_jobs)
+    return ClusterEngine(local, X, options | {"n_jobs": 1}, speedup)
 
 
 def for_rows(estimator: Any, X: Any, function: Callable[[Rows, Engine], Any]) -> Any:
@@ -25,25 +43,45 @@ def for_rows(estimator: Any, X: Any, function: Callable[[Rows, Engine], Any]) ->
     """
     if not estimator.__sklearn_is_fitted__():
         check_is_fitted(estimator)
+    if is_dask(X):
+        from wellposed.cluster.lazy import map_rows
+
+        return map_rows(
+            check_lazy_inputs(estimator, X, reset=False), partial(_for_block, estimator, function)
+        )
     rows = check_inputs(estimator, X, reset=False)
-    # A model fitted on a GPU must still predict where there is none.
-    device = "cpu" if estimator.device == "cpu" else "auto"
-    values = function(rows, _engine(estimator, device, rows, estimator.kernel_, estimator.centers_))
+    values = function(rows, _predicting_engine(estimator, rows))
     return tuple(like(part, X) for part in values) if isinstance(values, tuple) else like(values, X)
 
 
-def _engine(estimator: Any, device: str, X: Rows, kernel: Any, centers: Any) -> Engine:
-    n_rows = X.shape[0]
-    n_centers = (
-        centers
-        if is_count(centers)
-        else centers.shape[0]
-        if hasattr(centers, "shape")
-        else min(n_rows, 10_000)
-    )
-    work = n_rows * int(n_centers) * (10 + row_width(X))
+def _for_block(
+    estimator: Any, function: Callable[[Rows, Engine], Any], block: Array, first: int | None
+) -> Any:
+    check_block(block, first, "X", getattr(estimator, "feature_names_in_", None))
+    return function(block, _predicting_engine(estimator, block, n_jobs=1))
+
+
+def _predicting_engine(estimator: Any, X: Rows, **overrides: Any) -> Engine:
+    # A model fitted on a GPU must still predict where there is none.
+    device = "auto" if _wants_gpu(estimator) and not cuda.is_available() else estimator.device
+    options = _options(estimator, device, X, estimator.kernel_)
+    return select_engine(work=_work(X, estimator.centers_), **options | overrides)
+
+
+def _wants_gpu(estimator: Any) -> bool:
+    return str(estimator.device).startswith("cuda")
+
+
+def _options(estimator: Any, device: str, X: Rows, kernel: Any) -> dict[str, Any]:
     if device == "auto" and isinstance(kernel, Custom | Precomputed):
         device = "cpu"
     elif device == "auto" and isinstance(X, TensorRows):
         device = str(X.tensor.device)
-    return select_engine(device, work=work, n_jobs=estimator.n_jobs, max_memory=estimator.max_memory)
+    return {"device": device, "n_jobs": estimator.n_jobs, "max_memory": estimator.max_memory}
+
+
+def _work(X: Rows, centers: Any) -> int:
+    """About the multiply-adds in one product with K."""
+    if not is_count(centers):
+        centers = centers.shape[0] if hasattr(centers, "shape") else min(X.shape[0], 10_000)
+    return X.shape[0] * int(centers) * (10 + row_width(X))

@@ -51,8 +51,7 @@ def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) 
             return exact_bytes(size, data, direct=isinstance(solver, Direct)) + spectral
         return nystrom_bytes(size, data, engine) + spectral
 
-    # Asking how much is free takes longer than a tiny fit.
-    if needed(count) > 2**20 and needed(count) > engine.memory:
+    if not engine.holds(needed(count)):
         fitting = most_centers(
             lambda size: max(needed(size), nystrom_bytes(size, data, engine)), engine.memory
         )
@@ -92,7 +91,7 @@ class _Costs:
             entries * self.engine.entry_seconds(d, self.data.n_outputs, precision)
             for d in (row_width(self.data.X), 0)
         )
-        fits = entries * np.dtype(precision).itemsize < self.engine.memory / 2
+        fits = self.engine.holds(2 * entries * np.dtype(precision).itemsize)
         return computed + (count - 1) * (min(computed, cached) if fits else computed)
 
     def triangular_solves(self, size: int) -> float:
@@ -109,6 +108,9 @@ class _NystromCosts(_Costs):
         self.dimension = np.sum(pivots / (pivots + problem.typical_penalty * self.size))
 
     def direct(self) -> float:
+        probe = np.ones((self.size, 1))
+        if self.problem.basis.metric(probe) is not probe:
+            return math.inf  # A direct solve needs an exact basis.
         return self.flops(2.3 * self.n * self.size**2) + self.passes(1, self.n * self.size, np.float64)
 
     def candidates(self) -> list[int]:
@@ -133,7 +135,7 @@ class _NystromCosts(_Costs):
 
 class _ExactCosts(_Costs):
     def direct(self) -> float:
-        if self.n > 500 and exact_bytes(self.n, self.data, direct=True) > self.engine.memory / 2:
+        if not self.engine.holds(2 * exact_bytes(self.n, self.data, direct=True)):
             return math.inf
         flops = self.n**3 / 3 + 2 * self.n**2 * self.data.n_outputs
         return self.flops(1.2 * flops) + self.passes(1, self.n**2, np.float64)

@@ -66,8 +66,9 @@ class Falkon(Solver):
             """The recurrence's residual falls even when rounding has parted it from the true one."""
             if watch.checked <= 10 * tol and problem.refines:
                 return True  # So small a correction brings next to no rounding error of its own.
+            # The estimate is from a sample, and errs on the high side by about a factor of two.
             excess = problem.rounding_excess(cg.x, precondition)
-            return bool(np.all(excess <= tol**2 * problem.objective(cg.x, cg.residual)))
+            return bool(np.all(excess <= (2 * tol) ** 2 * problem.objective(cg.x, cg.residual)))
 
         stalled = False
         while not stalled:

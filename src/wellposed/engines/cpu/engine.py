@@ -1,7 +1,7 @@
 """The CPU engine: which implementation serves which matrix, and what each costs."""
 
 import copy
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ class _Centers(NamedTuple):
 
 class CpuEngine(Engine):
     def __init__(self, n_jobs: int | None = None, max_memory: float | str | None = None) -> None:
-        self.threads = Threads(thread_count(n_jobs))
+        self.threads, self._n_jobs = Threads(thread_count(n_jobs)), n_jobs
         self._max_memory = None if max_memory is None else parse_size(max_memory)
         self.memory_name = "host memory" if max_memory is None else f"host memory (max_memory={max_memory!r})"
         # Once one matrix has been worth compiling for, smaller ones use the compiled loop too.
@@ -46,6 +46,10 @@ class CpuEngine(Engine):
         free = int(0.9 * available_memory())
         return min(free, self._max_memory or free)
 
+    def holds(self, size: float) -> bool:
+        # Asking the system how much is free takes longer than a tiny fit.
+        return (self._max_memory is None and size < 2**25) or size <= self.memory
+
     def matrix(
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> HostMatrix:
@@ -53,9 +57,10 @@ class CpuEngine(Engine):
             return HostMatrix(
                 X, Z.shape[0], lambda rows: kernel(rows, Z), self.threads, cache_bytes, precision
             )
-        if self._centers is None or self._centers.points is not Z or self._centers.kernel != kernel:
-            self._centers = _Centers(copy.deepcopy(kernel), Z, kernel.anchor(Z), {})
-        _, _, anchors, packings = self._centers
+        latest = self._centers
+        if latest is None or latest.points is not Z or latest.kernel != kernel:
+            latest = self._centers = _Centers(copy.deepcopy(kernel), Z, kernel.anchor(Z), {})
+        _, _, anchors, packings = latest
         self.expect(X.shape[0] * Z.shape[0])
         if not self._compiles:
             evaluate = partial(anchors.evaluate, kernel.formula)
@@ -91,4 +96,4 @@ class CpuEngine(Engine):
         return self.flop_seconds(precision) * (formula + 2 * n_features + 4 * n_outputs)
 
     def limits(self) -> AbstractContextManager[Any]:
-        return blas_threads(self.threads.count)
+        return nullcontext() if self._n_jobs is None else blas_threads(self.threads.count)

@@ -53,13 +53,13 @@ class FusedMatrix(HostMatrix):
     def chunks(self, n_columns: int) -> list[slice]:
         if n_columns > _MOST_FUSED_COLUMNS:
             return super().chunks(n_columns)
-        most = min(
-            _TASK_WORK // (self.shape[1] * (self.packing.work + 20)),
-            CHUNK_ENTRIES // 8 // row_width(self.X),
-            2**14,
-        )
+        # Each task also pays for sums with an entry for each centre, so that it needs enough rows.
+        most = min(max(_TASK_WORK // (self.shape[1] * (self.packing.work + 20)), 1024), 2**14)
+        most = min(most, CHUNK_ENTRIES // 2 // row_width(self.X))
+        if self.packing.fills_strips:
+            most = min(most, 2 * CHUNK_ENTRIES // self.shape[1])
         least = 1 + 2**17 // self.shape[1]
-        return self.threads.split(self.shape[0], max(most, 192), least=least, multiple=self._strip_rows)
+        return self.threads.split(self.shape[0], max(most, 96), least=least, multiple=self._strip_rows)
 
     def multiplier(self, V: Array | None, n_columns: int) -> Multiplier:
         kind = Multiplier if n_columns > _MOST_FUSED_COLUMNS else _FusedMultiplier
@@ -108,7 +108,7 @@ class FusedMatrix(HostMatrix):
         if not self._caches_entries and self.may_keep(rows, packed.nbytes // n):
             self._packed[key] = packed
         keeps = self._caches_entries and self.may_keep(rows, self._row_bytes)
-        if keeps or packed.rest:
+        if keeps or self.packing.fills_strips:
             size = -(-n // self._strip_rows) * strip_size
         else:
             size, strides = 0 if U is None else strip_size, (0, *strides[1:])

@@ -31,6 +31,8 @@ class PackedRows(NamedTuple):
 
 
 class DensePacking:
+    fills_strips = False  # Whether `prefill` needs strips for all its rows at once.
+
     def __init__(self, kernel: FormulaKernel, anchors: Anchors, precision: Precision) -> None:
         self.anchors, self.precision = anchors, precision
         centers, bits = self._dense_centers(), np.finfo(precision).bits

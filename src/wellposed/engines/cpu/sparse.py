@@ -25,6 +25,8 @@ _DOT, _SQUARED, _CITYBLOCK = range(3)
 
 
 class SparsePacking(DensePacking):
+    fills_strips = True
+
     def __init__(self, kernel: FormulaKernel, anchors: Anchors, precision: Precision) -> None:
         self.anchors, postings = anchors, anchors.postings
         counts = np.diff(postings.indptr)

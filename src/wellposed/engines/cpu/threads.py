@@ -23,10 +23,10 @@ Value = TypeVar("Value")
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None is every core, or this process's share where joblib or Dask has set OMP_NUM_THREADS."""
+    """None is every core, or as many as BLAS is held to: by joblib, by a variable, or by threadpoolctl."""
     if n_jobs is None:
-        share = os.environ.get("OMP_NUM_THREADS", "")
-        return min(_cores(), int(share)) if share.isdigit() and int(share) else _cores()
+        with _limits_lock:
+            return min(_cores(), _limiters[0][1] if _limiters else _blas_count())
     if not is_count(n_jobs, least=-(2**31)) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a whole number other than zero, not {n_jobs!r}.")
     return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + int(n_jobs))
@@ -39,8 +39,11 @@ class Threads:
     def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
         """Results in order, with few of them waiting at any time."""
         if len(items) == 1:
+            yield function(items[0])
+            return
+        if self.count == 1:
             with blas_threads(1):
-                yield function(items[0])
+                yield from map(function, items)
             return
         pool = _pool(self.count)
         running: deque[Future[Value]] = deque()
@@ -68,7 +71,7 @@ class Threads:
 
 
 _limits: list[int] = []
-_limiters: list[Any] = []
+_limiters: list[tuple[Any, int]] = []  # The cap in force, and the count before it.
 _limits_lock = threading.Lock()
 
 
@@ -82,15 +85,20 @@ def blas_threads(count: int) -> Iterator[None]:
             change(count)
             if (after := min(_limits, default=None)) != before:
                 if _limiters:
-                    _limiters.pop().restore_original_limits()
+                    _limiters.pop()[0].restore_original_limits()
                 if after is not None:
-                    _limiters.append(_blas().limit(limits=after))
+                    unlimited = _blas_count()
+                    _limiters.append((_blas().limit(limits=after), unlimited))
 
     apply(_limits.append)
     try:
         yield
     finally:
         apply(_limits.remove)
+
+
+def _blas_count() -> int:
+    return max((library.num_threads for library in _blas().lib_controllers), default=_cores())
 
 
 @cache

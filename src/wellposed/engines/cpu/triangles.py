@@ -42,6 +42,8 @@ def add_gram(C: Array, factors: Sequence[Array], scale: float, threads: Threads)
 
 def cholesky(A: Array, threads: Threads) -> bool:
     """A ← L, where L Lᵀ = A. Says whether A was positive definite."""
+    if len(A) <= _TILE:
+        return lapack.potrf(A) and bool(np.isfinite(A.diagonal()).all())
     with blas_threads(1):
         for tile in slices(len(A), _TILE * (1 + (len(A) > 4096))):
             if not lapack.potrf(A[tile, tile]):
@@ -60,5 +62,5 @@ def divide(L: Array, B: Array, threads: Threads, *, transposed: bool = False) ->
 
 
 def _divide_in_place(L: Array, B: Array, threads: Threads, transposed: bool = False) -> None:
-    columns = threads.split(B.shape[1], 512, least=max(8, 2**22 // max(1, len(L)) ** 2))
+    columns = threads.split(B.shape[1], 512, least=max(2, 2**22 // max(1, len(L)) ** 2))
     threads.run(lambda part: lapack.trsm(L, B[:, part], transposed), columns)
