@@ -22,7 +22,7 @@ _LLOYD_STEPS = 10
 
 
 class Request(NamedTuple):
-    count: int
+    n_centers: int
     kernel: Kernel
     penalty: float
     engine: Engine
@@ -49,7 +49,7 @@ class _AmongSample(Selector):
     choices: ClassVar[int] = 10
 
     def select(self, data: Dataset, request: Request) -> Points:
-        count = request.count
+        count = request.n_centers
         size = max(2 * count, min(max(self.choices * count, 10_000), request.engine.memory // (16 * count)))
         pool = distinct(data.sample(size, request.rng).in_memory())
         return pool.X if pool.n_rows <= count else self._choose(pool, request)
@@ -63,7 +63,7 @@ class Uniform(Selector):
     """Rows drawn in proportion to their weight, evenly through the data."""
 
     def select(self, data: Dataset, request: Request) -> Points:
-        return uniform_centers(data, request.count, request.rng)
+        return uniform_centers(data, request.n_centers, request.rng)
 
 
 @dataclass(eq=False, repr=False)
@@ -115,7 +115,8 @@ class PivotedCholesky(_AmongSample):
 def _thin(gram: Array, floor: Array, most: int, rng: np.random.Generator) -> tuple[list[int], Array]:
     """Accept each proposal by the share of it that those before leave, and give their Cholesky factor."""
     thresholds = np.maximum(rng.random(len(gram)) * gram.diagonal(), floor)
-    accepted, columns = [], np.zeros_like(gram)
+    accepted: list[int] = []
+    columns = np.zeros_like(gram)
     for i in range(len(gram)):
         if gram[i, i] > thresholds[i] and len(accepted) < most:
             accepted.append(i)
@@ -132,7 +133,9 @@ class KMeans(_AmongSample):
         from sklearn import cluster
 
         count, kernel, _, engine, rng = request
-        points = kernel.anchor(pool.X).points if isinstance(kernel, FormulaKernel) else pool.X.astype(float)
+        points = (
+            kernel.anchor(pool.X).points if isinstance(kernel, FormulaKernel) else pool.X[:].astype(float)
+        )
         if sparse.issparse(points):
             points = sparse.csr_matrix(points[:, np.unique(points.indices)])
         if 16 * count * points.shape[1] > max(2**20, engine.memory):

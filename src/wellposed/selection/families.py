@@ -12,8 +12,9 @@ from wellposed.data.rows import Array, Points
 from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, builtin
 from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import self_statistic
-from wellposed.selection.descent import FEW_ROWS, Candidate, Descent, Freedom
+from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.judge import Judge, Verdict
+from wellposed.selection.surface import Candidate, Freedom
 
 _MOST_MAPPED_FEATURES = 300
 _MOST_CITYBLOCK_FEATURES = 300

@@ -9,8 +9,8 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.problems.logistic import log_losses
-from wellposed.selection.descent import Candidate
 from wellposed.selection.settings import Settings
+from wellposed.selection.surface import Candidate
 from wellposed.selection.trials import Outcome, Trials
 
 _WIDE_PATH = 10.0 ** np.arange(-9, 3.1, 1 / 3)

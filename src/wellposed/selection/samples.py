@@ -47,7 +47,7 @@ def merge_copies(sample: Dataset, most_rows: int) -> Dataset:
     """
     rows, places = np.unique(first_copies(sample.X, sample.Y), return_inverse=True)
     weights = np.bincount(places, sample.row_weights())
-    X, Y = (sample.X, sample.targets()) if len(rows) == sample.n_rows else (sample.X[rows], sample.Y[rows])
+    X, Y = sample.X[rows if len(rows) < sample.n_rows else slice(None)], sample.targets(rows)
     if not sparse.issparse(X) and X.size + Y.size <= _SORTED_ENTRIES:
         order = np.lexsort(np.hstack([Y, X]).T)
         X, Y, weights = X[order], Y[order], weights[order]
@@ -67,7 +67,7 @@ def _recur_by_chance(X: Points, counts: Array) -> bool:
     agreement, pairs = 1.0, len(X) * (len(X) - 1)
     for column in X.T:
         sizes = np.unique(column, return_counts=True)[1]
-        agreement *= sizes @ (sizes - 1) / pairs
+        agreement *= float(sizes @ (sizes - 1)) / pairs
         if agreement * counts.sum() < 0.5:
             return False
     return True

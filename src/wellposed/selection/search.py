@@ -14,12 +14,13 @@ from wellposed.engines.base import Engine
 from wellposed.kernels import Kernel, Matern, builtin
 from wellposed.parameters import is_auto
 from wellposed.selection.centers import uniform_centers
-from wellposed.selection.descent import FEW_ROWS, Candidate, Descent
+from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.families import Tournament, dot_kernels, scalings
 from wellposed.selection.judge import Judge, Verdict
 from wellposed.selection.samples import feature_scales, merge_copies, read_sample
 from wellposed.selection.settings import Settings
 from wellposed.selection.sizes import sample_rows
+from wellposed.selection.surface import Candidate
 from wellposed.selection.trials import Fold, HoldOut, LeaveOneOut, LogisticHoldOut, centered_gram
 from wellposed.selection.validation import Folds, splits
 
@@ -56,7 +57,7 @@ class Search:
         self.units = np.ones(len(spread)) if self.settings.classifies else np.where(spread > 0, spread, 1.0)
         self.feasible = self.sample.n_rows >= _LEAST_ROWS and bool(spread.any())
         dense = not sparse.issparse(self.sample.X)
-        self._median, self._spreads = feature_scales(self.sample.X) if dense else (None, None)
+        self._median, self._spreads = feature_scales(self.sample.X[:]) if dense else (None, None)
         self.few = self.sample.n_rows <= FEW_ROWS
 
     @cached_property
@@ -150,7 +151,7 @@ class Search:
         X = (
             rows.X
             if self._median is None
-            else (rows.X - self._median).astype(np.result_type(rows.X, np.float32))
+            else (rows.X - self._median).astype(np.result_type(rows.X[:1], np.float32))
         )
         Y = ((rows.targets() - rows.moments.mean) / self.units).round(6)
         if Y.shape[1] > 64:

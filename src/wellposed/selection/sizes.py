@@ -28,7 +28,7 @@ _EXACT_RATIO = 1.2
 def rows_with_weight(data: Dataset) -> int:
     if data.weights is None:
         return data.n_rows
-    return sum(np.count_nonzero(data.row_weights(rows)) for rows in blocks(data.Y))
+    return sum(int(np.count_nonzero(data.row_weights(rows))) for rows in blocks(data.Y))
 
 
 def given_count(centers: Any, n_rows: int) -> int | None:

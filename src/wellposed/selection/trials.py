@@ -103,7 +103,9 @@ class HoldOut(Trials):
         parts = [fold.held_out for fold in folds]
         stack = sparse.vstack if sparse.issparse(parts[0].X) else np.vstack
         weights = np.concatenate([part.row_weights() for part in parts])
-        self.held_out = Dataset(stack([p.X for p in parts]), np.vstack([p.targets() for p in parts]), weights)
+        self.held_out = Dataset(
+            stack([p.X[:] for p in parts]), np.vstack([p.targets() for p in parts]), weights
+        )
         training, _, centers = folds[-1]
         self.size = training.n_rows if isinstance(centers, str) else centers.shape[0]
         self.spectral = training.n_rows * self.size**2 <= SPECTRAL_SIZE**3
@@ -120,7 +122,7 @@ class HoldOut(Trials):
         )
         return Outcome(
             np.concatenate(predictions, axis=1),
-            np.average(squares, axis=1, weights=probe.weights),
+            np.average(squares, axis=1, weights=probe.row_weights()),
             partial(self._variances, kernel),
             [Model(kernel, joint.centers, *part) for part in parts],
         )
@@ -169,7 +171,8 @@ class LogisticHoldOut(HoldOut):
             self.settings, kernel=kernel, penalty=penalties.min(), centers=fold.centers
         )
         problem, solver = pose_logistic(settings, fold.training, self.engine)
-        models, start = [], None
+        models: list[Model] = []
+        start = None
         for problem.penalty in penalties[::-1]:
             start = Step(_solve_roughly(solver, problem, start, tol=3 * _ROUGH_TOL))
             models.insert(0, problem.model(start.solution))

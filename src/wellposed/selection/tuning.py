@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points
+from wellposed.data.rows import Array, Points, densify
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import blas_threads
 from wellposed.kernels import Linear
@@ -115,10 +115,10 @@ def _search(search: Search, stops_early: bool) -> tuple[Tuned, int]:
 
 def _path(verdict: Verdict, held_out: Dataset, rows: float, settings: Settings) -> Path:
     if settings.loss == "logistic":
-        losses = np.average(verdict.losses[..., 0], axis=1, weights=held_out.weights)
+        losses = np.average(verdict.losses[..., 0], axis=1, weights=held_out.row_weights())
         return Path("penalty", verdict.ridges / rows, validation_error=losses)
     squares = np.mean((verdict.outcome.predictions - held_out.targets()) ** 2, axis=2)
-    validation_error = np.average(squares, axis=1, weights=held_out.weights)
+    validation_error = np.average(squares, axis=1, weights=held_out.row_weights())
     return Path("penalty", verdict.ridges / rows, verdict.outcome.training_error, validation_error)
 
 
@@ -141,7 +141,7 @@ def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine:
 
 def _axes(data: Dataset, rng: np.random.Generator) -> Points:
     """A centre along each feature, as long as its spread. They span every linear function."""
-    X = data.sample(1000, rng).in_memory().X
-    spreads = feature_scales(X.toarray() if sparse.issparse(X) else X)[1]
+    X = data.sample(1000, rng).in_memory().X[:]
+    spreads = feature_scales(densify(X))[1]
     axes = np.diag(np.where(spreads > 0, spreads, 1.0))
     return sparse.csr_array(axes) if sparse.issparse(X) else axes

@@ -25,7 +25,7 @@ class Folds:
 
 
 def check_validation(validation: Any, X: Any, y: Any = None, groups: Any = None, seed: int = 0) -> Any:
-    """ "auto", a fraction, a Dataset or Folds, from the parameter and the `groups` given to `fit`."""
+    """The parameter and the `groups` given to `fit`, as "auto", a fraction, a Dataset or Folds."""
     if isinstance(validation, Dataset | Folds):
         return validation
     if isinstance(validation, tuple) and len(validation) == 2 and np.ndim(validation[0][:1]) == 2:
