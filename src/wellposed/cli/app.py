@@ -111,7 +111,7 @@ def fit(
     tol: Annotated[float | None, _option("X", "The solver's tolerance.")] = None,
     loss: Annotated[str | None, _option("NAME", "squared or logistic, for classification.")] = None,
     balanced: Annotated[bool, Option("--balanced", help="Give each class the same total weight.")] = False,
-    time_budget: Annotated[float | None, _option("SECONDS", "A limit for the automatic search.")] = None,
+    time_budget: Annotated[float | None, _option("SECONDS", "A rough limit on the time of each fit.")] = None,
     precision: Annotated[str, _option("NAME", "auto, float32 or float64.")] = "auto",
     seed: Annotated[int, _option("N", "The seed of every random choice. [default: 0]", min=0)] = 0,
     report: Report = None,

@@ -4,14 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
-from wellposed.data.rows import densify
 from wellposed.tables.model import TableModel
-
-_IMPORTANCE_ROWS = 2_000
-_MOST_SHUFFLED_COLUMNS = 300
 
 
 @dataclass
@@ -20,7 +15,6 @@ class Evaluation:
 
     model: TableModel
     source: str
-    X: Any
     actual: np.ndarray
     predicted: np.ndarray
     labels: list[str]
@@ -30,9 +24,7 @@ class Evaluation:
     def of(cls, model: TableModel, X: Any, y: np.ndarray, source: str) -> Self:
         predicted = model.estimator.predict(X)
         if model.task == "regression":
-            return cls(
-                model, source, X, y.reshape(len(y), -1), predicted.reshape(len(y), -1).astype(float), []
-            )
+            return cls(model, source, y.reshape(len(y), -1), predicted.reshape(len(y), -1).astype(float), [])
         # Labels that the model never saw come last, with a probability of zero.
         positions = {label: n for n, label in enumerate(model.estimator.classes_.tolist())}
 
@@ -45,7 +37,7 @@ class Evaluation:
         actual = encode(y)
         unseen = len(positions) - len(model.estimator.classes_)
         probabilities = np.pad(model.estimator.predict_proba(X).astype(float), [(0, 0), (0, unseen)])
-        return cls(model, source, X, actual, encode(predicted), list(map(str, positions)), probabilities)
+        return cls(model, source, actual, encode(predicted), list(map(str, positions)), probabilities)
 
     def scores(self) -> dict[str, Any]:
         """The baseline predicts these rows' own mean, or their class frequencies."""
@@ -64,33 +56,6 @@ class Evaluation:
         if len(self.labels) == 2 == np.count_nonzero(shares):
             facts["auc"] = float(roc_auc_score(self.actual, self.probabilities[:, 1]))
         return facts
-
-    def importances(self) -> dict[str, float]:
-        """For each input column, how much the error grows when its values are shuffled among the rows."""
-        owners = np.array(self.model.encoding.owners())
-        names = list(dict.fromkeys(owners.tolist()))
-        if len(names) > _MOST_SHUFFLED_COLUMNS:
-            return {}
-        rng = np.random.default_rng(0)
-        rows = np.sort(rng.permutation(len(self.actual))[:_IMPORTANCE_ROWS])
-        X = sparse.csr_array(self.X)[rows] if sparse.issparse(self.X) else self.X[rows]
-        X, actual = np.array(densify(X)), self.actual[rows]
-        intact, growth = self._error(X, actual), {}
-        for name in names:
-            shuffled = X.copy()
-            shuffled[:, owners == name] = rng.permutation(X[:, owners == name])
-            growth[name] = self._error(shuffled, actual) - intact
-        return growth
-
-    def _error(self, X: np.ndarray, actual: np.ndarray) -> float:
-        if self.probabilities is None:
-            return float(
-                np.sqrt(np.mean((self.model.estimator.predict(X).reshape(actual.shape) - actual) ** 2))
-            )
-        probabilities = self.model.estimator.predict_proba(X)
-        return _log_loss(
-            np.pad(probabilities, [(0, 0), (0, len(self.labels) - probabilities.shape[1])]), actual
-        )
 
 
 def _regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, float | None]:

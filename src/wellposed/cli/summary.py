@@ -40,15 +40,17 @@ def model_facts(model: TableModel) -> Facts:
         name: value for name, value in dataclasses.asdict(estimator.kernel_).items() if value is not None
     }
     return facts | {
-        "kernel": {"name": type(estimator.kernel_).__name__}
-        | {
-            name: np.asarray(value).item() if np.size(value) == 1 else "learned"
-            for name, value in kernel.items()
-        },
+        "kernel": {"name": type(estimator.kernel_).__name__} | {k: _brief(v) for k, v in kernel.items()},
         "penalty": np.asarray(estimator.penalty_).tolist(),
         "centers": int(estimator.centers_.shape[0]),
         "iterations": int(np.max(estimator.n_iter_)),
     }
+
+
+def _brief(value: Any) -> float | str:
+    if np.size(value) == 1:
+        return np.asarray(value).item()
+    return "per feature" if np.ndim(value) == 1 else " x ".join(map(str, np.shape(value)))
 
 
 def model_lines(facts: Facts) -> Lines:

@@ -11,7 +11,7 @@ from sklearn.base import clone
 import wellposed
 from wellposed.cli.scores import Evaluation
 from wellposed.kernels.builtin import BY_NAME
-from wellposed.parameters import check_choice
+from wellposed.parameters import check_choice, is_auto
 from wellposed.tables.encoding import Encoding, TableEncoding, learn_array_encoding, learn_table_encoding
 from wellposed.tables.model import TableModel
 from wellposed.tables.names import column_names, counted, listing
@@ -49,7 +49,10 @@ def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[Table
             tell(f"Fitting again on all {n_rows:,} rows.")
             if isinstance(encoding, TableEncoding) and encoding.uses_targets:
                 encoding, X = _encode(data, target, n_rows, flags, rng)
-            model, n_fitted = TableModel(clone(estimator).fit(X, y, weights), encoding, target.names), n_rows
+            model, n_fitted = (
+                TableModel(_refit(estimator, X, y, weights, n_train), encoding, target.names),
+                n_rows,
+            )
     model.training = {
         "rows": n_fitted,
         "rows_without_target": data.n_rows - n_rows,
@@ -57,6 +60,18 @@ def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[Table
         "held_out": held_out and held_out.scores(),
     }
     return model, held_out
+
+
+def _refit(first: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, n_first: int) -> Any:
+    """Fit on more rows with the choices of the `first` fit, so that the search runs once."""
+    choices = {"kernel": first.kernel_}
+    if np.all(first.penalty_):  # Zero means that early stopping regularizes, and it must be done anew.
+        choices["penalty"] = first.penalty_
+    if is_auto(first.centers) and X.shape[1] < first.centers_.shape[0] < n_first:
+        choices["centers"] = first.centers_.shape[0]
+    final = clone(first).set_params(**choices).fit(X, y, weights)
+    final.result_.path = final.result_.path or first.result_.path
+    return final
 
 
 def _estimator(task: str, flags: Flags) -> Any:
@@ -81,6 +96,8 @@ def _estimator(task: str, flags: Flags) -> Any:
     }
     if flags.length_scale is not None:
         given["kernel"] = BY_NAME[flags.kernel](length_scale=flags.length_scale)
+    if task == "regression":
+        given["calibrate_std"] = True
     if flags.ordered:
         given["validation"] = _LastRows()
     kind = wellposed.KernelRegressor if task == "regression" else wellposed.KernelClassifier

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from wellposed.kernels import Kernel, Precomputed
 from wellposed.model_file.registry import name_of
+from wellposed.problems.posterior import Posterior
 
 
 def check_model(model: Any) -> None:
@@ -49,8 +50,19 @@ def _check_estimator(model: Any) -> None:
         _require(
             n_outputs == n_classes or (n_classes, n_outputs) == (2, 1), "classes_ does not match dual_coef_"
         )
+        knots, slopes = model.calibration_.knots, model.calibration_.slopes
+        _require(slopes.shape == (len(knots) + 1,), "calibration_ does not have one slope for each piece")
+    else:
+        _check_posterior(model.posterior_, len(coefficients), n_outputs)
     names = getattr(model, "feature_names_in_", range(n_features))
     _require(len(names) == n_features, "feature_names_in_ does not have one name for each feature")
+
+
+def _check_posterior(posterior: Posterior, n_centers: int, n_outputs: int) -> None:
+    for values in (posterior.penalty, posterior.signal, posterior.noise):
+        _require(values.shape == (n_outputs,), "posterior_ does not match the outputs")
+    for by_center in (posterior.shares, posterior.directions):
+        _require(by_center is None or len(by_center) == n_centers, "posterior_ does not match the centres")
 
 
 def _require(condition: Any, otherwise: str) -> None:

@@ -73,8 +73,8 @@ def find_layout(path: Path, name: str, wanted: Sequence[str]) -> Layout:
     (matches, *_), separator, index, titles, cells = max(candidates, key=lambda candidate: candidate[0])
     if not matches and 2 * _numbers(cells) >= _filled(cells):
         return Layout(path, name, separator, [f"column{n + 1}" for n in range(len(cells))], index, titles)
-    below = _head(path, name, separator)[index + 1 : index + 2]
-    is_underlined = any(_filled(row) > 1 and not "".join(row).strip("-= ") for row in below)
+    underneath = _head(path, name, separator)[index + 1 : index + 2]
+    is_underlined = any(_filled(row) > 1 and not "".join(row).strip("-= ") for row in underneath)
     return Layout(path, name, separator, list(map(tidy, cells)), index + 1 + is_underlined, titles)
 
 

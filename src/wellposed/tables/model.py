@@ -42,6 +42,14 @@ class TableModel:
     def n_outputs(self) -> int:
         return int(np.prod(self.estimator.dual_coef_.shape[1:]))
 
+    def importances(self) -> dict[str, float]:
+        """The estimator's `feature_importances_`, summed for each input column. Empty if it has none."""
+        shares: dict[str, float] = {}
+        features = getattr(self.estimator, "feature_importances_", [])
+        for name, share in zip(self.encoding.owners(), features, strict=False):
+            shares[name] = shares.get(name, 0.0) + float(share)
+        return shares
+
     def check(self) -> None:
         if self.encoding.width != self.estimator.n_features_in_:
             raise ValueError("the encoding does not give the number of features that the estimator takes")

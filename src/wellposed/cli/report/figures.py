@@ -1,12 +1,12 @@
 """The report's figures. Each function returns HTML, with every name and label escaped."""
 
 from html import escape
-from typing import Any
 
 import numpy as np
 
 from wellposed.cli.report.svg import Axis, Chart
 from wellposed.cli.summary import number
+from wellposed.solvers import Path
 
 _MOST_DOTS = 3_000
 _MOST_CLASSES = 12
@@ -79,7 +79,7 @@ def calibration(actual: np.ndarray, probabilities: np.ndarray, labels: list[str]
     return figure("Calibration", caption, chart)
 
 
-def regularization_path(path: Any, chosen: float | None) -> str:
+def regularization_path(path: Path | None, chosen: float, error_name: str) -> str:
     title = "Regularization path"
     values = np.asarray([] if path is None else path.values, dtype=float)
     curves = {}
@@ -88,12 +88,12 @@ def regularization_path(path: Any, chosen: float | None) -> str:
             errors = np.asarray(errors, dtype=float).reshape(len(values), -1).mean(axis=1)
             if (drawn := np.isfinite(errors) & (values > 0)).any():
                 curves[name] = values[drawn], errors[drawn]
-    if not curves:
-        return figure(title, "The penalty was given, so there was no search along a path.", "")
+    if path is None or not curves:
+        return figure(title, "The fit tried only one amount of regularization.", "")
     xs, ys = zip(*curves.values(), strict=True)
     across = Axis.over(path.parameter.capitalize(), *xs, is_log=path.parameter == "penalty")
     is_steep = min(map(np.min, ys)) > 0 and np.max(ys[-1]) > 30 * np.min(ys[-1])
-    chart = Chart(across, Axis.over("Error", *ys, is_log=bool(is_steep)))
+    chart = Chart(across, Axis.over(error_name, *ys, is_log=bool(is_steep)))
     for name, curve in curves.items():
         chart.line(*curve, "line" if name == "validation" else "line second", legend=name)
     if chosen and 0 <= across.share(chosen) <= 1:
@@ -102,16 +102,16 @@ def regularization_path(path: Any, chosen: float | None) -> str:
     return figure(title, "Too little regularization fits the noise, and too much misses the signal.", chart)
 
 
-def importances(growth: dict[str, float], metric: str) -> str:
+def importances(shares: dict[str, float]) -> str:
     title = "Feature importances"
-    if not growth:
-        return figure(title, "There are too many features to shuffle one by one.", "")
-    ranked = sorted(growth.items(), key=lambda item: -item[1])[:_MOST_BARS]
+    if not shares:
+        return figure(title, "They are not available for this kernel or for so many features.", "")
+    ranked = sorted(shares.items(), key=lambda item: -item[1])[:_MOST_BARS]
     rows = (
         f'<tr><th scope="row">{escape(name)}</th>'
-        f'<td><div class="bar" style="width:{max(value, 0) / (abs(ranked[0][1]) or 1):.1%}"></div></td>'
-        f"<td>{number(float(f'{value:.3g}'))}</td></tr>"
-        for name, value in ranked
+        f'<td><div class="bar" style="width:{share / (ranked[0][1] or 1):.1%}"></div></td>'
+        f"<td>{share:.1%}</td></tr>"
+        for name, share in ranked
     )
-    caption = f"How much the {metric} grows when a column's values are shuffled among the rows."
+    caption = "Each column's share of how much the predictions move with the inputs."
     return figure(title, caption, f'<table class="bars">{"".join(rows)}</table>')

@@ -26,8 +26,7 @@ def write_report(path: str, evaluation: Evaluation) -> None:
         title=escape(f"Predicting {', '.join(model.targets)}"),
         subtitle=escape(f"Tested on {counted(len(evaluation.actual), 'row')} {evaluation.source}"),
         quality=_quality(evaluation),
-        figures=_path_figure(model.estimator)
-        + figures.importances(evaluation.importances(), "RMSE" if model.task == "regression" else "log loss"),
+        figures=_path_figure(model.estimator) + figures.importances(model.importances()),
         about=about,
     )
     with replacing(path) as temporary:
@@ -59,6 +58,6 @@ def _section(scores: summary.Facts, pictures: str) -> str:
 def _path_figure(estimator: Any) -> str:
     path = estimator.result_.path
     is_penalty = path is not None and path.parameter == "penalty"
-    return figures.regularization_path(
-        path, float(np.median(estimator.penalty_ if is_penalty else estimator.n_iter_))
-    )
+    chosen = float(np.median(estimator.penalty_ if is_penalty else estimator.n_iter_))
+    is_logistic = getattr(estimator, "loss", None) == "logistic"
+    return figures.regularization_path(path, chosen, "Log loss" if is_logistic else "Mean squared error")
