@@ -111,17 +111,17 @@ class _Functions(Operator):
         self._check_adjoint()
 
     def forward(self, V: Array) -> Array:
-        return self._each(self._A.matvec, V)
+        return self._each(self._A.matvec, V, self.shape[0])
 
     def adjoint(self, U: Array) -> Array:
-        return self._each(self._A.rmatvec, U)
+        return self._each(self._A.rmatvec, U, self.shape[1])
 
     def dense(self) -> Array:
         m, n = self.shape
         _check_room_for_svd(m, n)
         return self.forward(np.eye(n)) if n <= m else self.adjoint(np.eye(m)).T
 
-    def _each(self, function: Callable[[Array], Array], V: Array) -> Array:
+    def _each(self, function: Callable[[Array], Array], V: Array, length: int) -> Array:
         def image(v: Array) -> Array:
             if not self._is_complex:
                 return function(v.copy())
@@ -130,10 +130,13 @@ class _Functions(Operator):
                 return as_real(function(z))
             return as_real(function(z.real.copy()) + 1j * function(z.imag.copy()))
 
-        images = np.column_stack([image(v) for v in V.T])
-        if images.dtype.kind == "c":
-            raise ValueError("A gives complex values, but its dtype is real. Declare it with dtype=complex.")
-        return images.astype(float, copy=False)
+        # Both ways are copied, for functions that work in place or return the same array each time.
+        images = np.empty((length, V.shape[1]))
+        for j, v in enumerate(V.T):
+            if np.iscomplexobj(column := image(v)):
+                raise ValueError("A gives complex values, but its dtype is real. Give it dtype=complex.")
+            images[:, j] = column
+        return images
 
     def _check_adjoint(self) -> None:
         rng = np.random.default_rng(0)

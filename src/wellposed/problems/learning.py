@@ -12,7 +12,7 @@ from wellposed.engines.base import Engine, KernelMatrix, Precision
 from wellposed.engines.cpu.engine import COMPILE_ENTRIES
 from wellposed.kernels import Kernel
 from wellposed.problems.base import Problem
-from wellposed.problems.model import Model
+from wellposed.problems.model import Model, multiply
 
 
 class LearningProblem(Problem):
@@ -118,5 +118,5 @@ class LearningProblem(Problem):
     def _both_products(self, X: Points, Z: Points, V: Array) -> tuple[Array, Array]:
         """K V for some rows in float32, and in float64."""
         with np.errstate(over="ignore", invalid="ignore"):
-            rough = self.engine.matrix(self.kernel, X, Z, np.float32).product(V)
-        return rough, self.engine.matrix(self.kernel, X, Z).product(V)
+            rough = multiply(self.engine, self.kernel, X, Z, V, np.float32)
+        return rough, multiply(self.engine, self.kernel, X, Z, V, np.float64)

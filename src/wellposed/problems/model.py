@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from wellposed.data.rows import Array, Points, Rows, blocks, row_width
+from wellposed.data.rows import Array, Points, Rows, blocks, row_width, slices
 from wellposed.engines.base import Engine, Precision
 from wellposed.engines.cpu.engine import COMPILE_ENTRIES
 from wellposed.kernels import Kernel
@@ -18,6 +18,7 @@ _TINY_WORK = 2**21
 # "auto" predicts in float32 if that moves no probed prediction by more than this share of their spread.
 _FLOAT32_TOLERANCE = 1e-5
 _PROBE_ROWS = 256
+_PREPARED_VALUES = 2**24
 
 
 @dataclass(eq=False)
@@ -56,7 +57,7 @@ class Model:
 
     def _product(self, X: Rows, engine: Engine, precision: Precision) -> Array:
         scale = np.ldexp(1.0, np.frexp(abs(self.coefficients).max(axis=0))[1])
-        product = engine.matrix(self.kernel, X, self.centers, precision).product(self.coefficients / scale)
+        product = multiply(engine, self.kernel, X, self.centers, self.coefficients / scale, precision)
         product *= scale
         return product
 
@@ -69,6 +70,15 @@ class Model:
         probe = X[np.arange(_PROBE_ROWS) * X.shape[0] // _PROBE_ROWS]
         rough, exact = (self._product(probe, engine, precision) for precision in (np.float32, np.float64))
         return bool(np.all(abs(rough - exact).max(axis=0) <= _FLOAT32_TOLERANCE * exact.std(axis=0)))
+
+
+def multiply(engine: Engine, kernel: Kernel, X: Rows, Z: Points, V: Array, precision: Precision) -> Array:
+    """K V, once. Many wide centres are taken in parts, because preparing them makes several copies."""
+    first, *others = slices(Z.shape[0], 1 + _PREPARED_VALUES // row_width(Z))
+    product = engine.matrix(kernel, X, Z[first] if others else Z, precision).product(V[first])
+    for part in others:
+        product += engine.matrix(kernel, X, Z[part], precision).product(V[part])
+    return product
 
 
 def _fingerprints(points: Points) -> Array:

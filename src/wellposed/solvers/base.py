@@ -56,14 +56,18 @@ def begin(problem: Problem, start: Step | None) -> tuple[Array, Array]:
     return start.solution, problem.residual(start.solution)
 
 
+def squares(V: Array) -> Array:
+    """Each column's squared norm. One column is contiguous, and BLAS is then much faster."""
+    return np.vecdot(V.T, V.T) if V.shape[1] == 1 else np.einsum("ij,ij->j", V, V)
+
+
 def distance(problem: Problem, x: Array, residual: Array) -> Array:
     """`Step.error` for each column. With no penalty there is no bound, and it is the relative residual."""
-    squares = np.einsum("ij,ij->j", residual, residual)
     scale = problem.rhs_squares
     if problem.penalty.any():
         bound = problem.objective(x, residual) * (1.0 if problem.dual else problem.penalty)
         scale = np.where(problem.penalty > 0, bound, scale)
-    return np.sqrt(squares / np.maximum(scale, np.finfo(float).tiny))
+    return np.sqrt(squares(residual) / np.maximum(scale, np.finfo(float).tiny))
 
 
 class Diverged(FloatingPointError, ValueError):

@@ -1,5 +1,6 @@
 """Conjugate gradients as a regularizer, with no preconditioner."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,8 +10,11 @@ from wellposed.data.rows import Array
 from wellposed.parameters import check_choice
 from wellposed.problems.base import Problem
 from wellposed.problems.linear import LinearProblem
-from wellposed.solvers.base import Solver, Step, begin, distance
+from wellposed.solvers.base import Solver, Step, begin, distance, squares
 from wellposed.solvers.krylov import Krylov, column_dots, ratio
+
+# A squared norm, as a share of its first size, that is all rounding error.
+_NEGLIGIBLE = 1e-29
 
 
 @dataclass(eq=False, repr=False)
@@ -81,28 +85,26 @@ def _least_squares(problem: LinearProblem) -> Iterator[Step]:
     """CGLS. Updating g − A x, and not A* of it, keeps the digits that forming A*A would lose."""
     x, errors, penalty = np.zeros_like(problem.rhs), problem.g.copy(), problem.penalty
     direction, rho, largest = problem.rhs.copy(), problem.rhs_squares, np.zeros_like(penalty)
-    damped = penalty.any()
+    # Adding `tiny` to a divisor makes a column that has stopped take steps of zero.
+    damped, tiny, exact_fit = penalty.any(), np.finfo(float).tiny, _NEGLIGIBLE * problem.energy
+    going, first = rho > 0, rho + tiny
     while True:
         image = problem.operator.forward(direction)
-        curvature = column_dots(image, image)
-        if damped:
-            curvature += penalty * column_dots(direction, direction)
-        alpha = ratio(rho, curvature)
+        curvature = squares(image) + penalty * squares(direction) if damped else squares(image)
+        alpha = going * rho / (curvature + tiny)
         x = x + alpha * direction
         errors -= alpha * image
         residual = problem.operator.adjoint(errors)
         if damped:
             residual = residual - penalty * x
-        following, misfit = column_dots(residual, residual), column_dots(errors, errors)
-        largest = np.maximum(largest, ratio(curvature, rho))
-        going = (alpha > 0) & (
-            np.minimum(ratio(following, largest * misfit), ratio(misfit, problem.energy)) > 1e-29
-        )
-        direction *= ratio(following, rho)
+        before, rho, misfit = rho + tiny, squares(residual), squares(errors)
+        largest = np.maximum(largest, curvature / before)
+        going &= (rho > _NEGLIGIBLE * largest * misfit) & (misfit > exact_fit)
+        direction *= going * rho / before
         direction += residual
-        rho = following * going
-        yield Step(x, _error(problem, x, residual, going), {"misfit": misfit})
-        if not going.any():
+        error = _error(problem, x, residual, going) if damped else math.sqrt(max(going * rho / first))
+        yield Step(x, error, {"misfit": misfit})
+        if not any(going):
             return
 
 

@@ -1,5 +1,6 @@
 """Watching the iterates: recording the path, and choosing which one to keep."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from wellposed.data.rows import Array
 from wellposed.problems.base import Problem
-from wellposed.solvers.base import Step
+from wellposed.solvers.base import Step, squares
 from wellposed.solvers.result import Path, Result, Status
 
 # From this many times the solver's patience on, too small a gain ends a run as a loss does.
@@ -25,6 +26,7 @@ class Watch:
 
     def __init__(self, problem: Problem, units: Array, *, norms: bool = False) -> None:
         self.problem, self.units, self._norms = problem, units, norms
+        self._shown = np.sign(units)
         self.measure: Callable[[Array], Array] | None = None  # Gives the misfit in place of the solver.
         self._records: list[tuple[Any, ...]] = []
         # All that a resumed run needs, beside the records.
@@ -40,7 +42,7 @@ class Watch:
     def observe(self, n_iter: int, step: Step) -> None:
         x = step.solution
         misfit = self.misfit(step)
-        norm = np.sqrt(np.einsum("ij,ij->j", x, x) @ (self.units > 0)) if self._norms else np.nan
+        norm = math.sqrt(squares(x) @ self._shown) if self._norms else np.nan
         self._records.append((self.units @ misfit, self.judge(n_iter, x, misfit), norm))
 
     def misfit(self, step: Step) -> Array:
