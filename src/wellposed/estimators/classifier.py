@@ -8,16 +8,16 @@ from sklearn.base import ClassifierMixin
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
-from wellposed.estimators.base import KernelEstimator
 from wellposed.estimators.inputs import check_inputs, check_labels, check_weights, keeping_state
 from wellposed.estimators.labels import class_factors, codes_of, encode, find_classes
+from wellposed.estimators.online import OnlineClassifier
 from wellposed.estimators.placement import for_rows
 from wellposed.problems.logistic import class_scores
 from wellposed.selection.calibration import Calibration
 from wellposed.selection.tuning import Tuned
 
 
-class KernelClassifier(ClassifierMixin, KernelEstimator):
+class KernelClassifier(ClassifierMixin, OnlineClassifier):
     """Kernel classification, which chooses whatever is left at "auto".
 
     It minimises Σ wᵢ loss(f(xᵢ), yᵢ) / Σ wᵢ + penalty · ‖f‖² over the span of the centres.

@@ -8,8 +8,8 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
-from wellposed.estimators.base import KernelEstimator
 from wellposed.estimators.inputs import as_columns, check_inputs, check_targets, check_weights, keeping_state
+from wellposed.estimators.online import OnlineRegressor
 from wellposed.estimators.placement import for_rows
 from wellposed.kernels import Precomputed
 from wellposed.parameters import check_choice, is_auto
@@ -21,7 +21,7 @@ from wellposed.selection.tuning import Tuned
 _VARIANCES: "weakref.WeakKeyDictionary[Any, Variance]" = weakref.WeakKeyDictionary()
 
 
-class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
+class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
     """Kernel ridge regression, which chooses whatever is left at "auto".
 
     It minimises Σ wᵢ (f(xᵢ) − yᵢ)² / Σ wᵢ + penalty · ‖f‖² over the span of the centres.

@@ -1,24 +1,27 @@
 """Choosing the centres."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points, as_points, densify
+from wellposed.data.rows import Array, Points, as_points, densify, row_width
 from wellposed.engines.base import Engine
 from wellposed.kernels import Kernel
 from wellposed.kernels.base import FormulaKernel
 from wellposed.parameters import Parameters, check_count, is_auto
+from wellposed.problems.model import Model
 from wellposed.problems.posterior import Posterior, Variance
 from wellposed.selection.samples import first_copies
 
 _PILOT_ROWS = 2048
 _PROPOSALS = 128
 _LLOYD_STEPS = 10
+_EVERYWHERE = 0.25
 
 
 class Request(NamedTuple):
@@ -50,9 +53,12 @@ class _AmongSample(Selector):
 
     def select(self, data: Dataset, request: Request) -> Points:
         count = request.n_centers
-        size = max(2 * count, min(max(self.choices * count, 10_000), request.engine.memory // (16 * count)))
+        size = max(2 * count, min(max(self.choices * count, 10_000), self._most_rows(data, request)))
         pool = distinct(data.sample(size, request.rng).in_memory())
         return pool.X if pool.n_rows <= count else self._choose(pool, request)
+
+    def _most_rows(self, data: Dataset, request: Request) -> int:
+        return request.engine.memory // (64 * row_width(data.X))
 
     @abstractmethod
     def _choose(self, pool: Dataset, request: Request) -> Points: ...
@@ -92,6 +98,9 @@ class PivotedCholesky(_AmongSample):
     """
 
     choices: ClassVar[int] = 5
+
+    def _most_rows(self, data: Dataset, request: Request) -> int:
+        return min(super()._most_rows(data, request), request.engine.memory // (16 * request.n_centers))
 
     def _choose(self, pool: Dataset, request: Request) -> Points:
         count, kernel, _, engine, rng = request
@@ -151,6 +160,22 @@ class KMeans(_AmongSample):
         shares = weights / np.bincount(labels, weights)[labels]
         means = sparse.csr_array((shares, (labels, np.arange(len(labels))))) @ pool.X
         return as_points(means)
+
+
+@dataclass(eq=False, repr=False)
+class Residuals(_AmongSample):
+    """Rows drawn by how badly a smaller fit does on them, as the exact fit's coefficients would be."""
+
+    model: Model = field(kw_only=True)
+    errors: Callable[[Array, Array], Array] = field(kw_only=True)  # From predictions and targets.
+
+    def _choose(self, pool: Dataset, request: Request) -> Points:
+        sizes = np.linalg.norm(
+            self.errors(self.model.predict(pool.X, request.engine), pool.targets()), axis=1
+        )
+        # Some centres go everywhere, to keep what the smaller fit got right.
+        mass = pool.row_weights() * (sizes + _EVERYWHERE * sizes.mean())
+        return pool.X[draw_distinct(mass, request.n_centers, request.rng)]
 
 
 def distinct(data: Dataset) -> Dataset:

@@ -14,7 +14,7 @@ from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import self_statistic
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.judge import Judge, Verdict
-from wellposed.selection.surface import Candidate, Freedom
+from wellposed.selection.surface import Candidate
 
 _MOST_MAPPED_FEATURES = 300
 _MOST_CITYBLOCK_FEATURES = 300
@@ -66,29 +66,32 @@ class Tournament:
         self.best = self._try(Candidate(family(lengths[0]), _FIRST_RIDGE))
         for length in lengths[1:]:
             self._challenge(Candidate(family(length), self.best.candidate.ridge))
-        plain = learned = self.best.candidate
+        common = each = self.best.candidate
         if not sparse.issparse(sample.X) and 1 < d <= n / 2:
-            plain = learned = self._challenge(plain._replace(freedom="each"))
+            each = self._challenge(common._replace(freedom="each"))
             if d * d <= n / 2 if few else d <= _MOST_MAPPED_FEATURES:
-                learned = self._challenge(plain._replace(freedom="map"))
-        if self.best.candidate.freedom != learned.freedom and self.best.candidate.freedom == "common":
-            plain = self.best.candidate
+                self._challenge(each._replace(freedom="map"))
         if name not in builtin.BY_NAME:
-            self._try_families(plain)
+            self._try_smoothness()
+            smooth = isinstance(self.best.candidate.kernel, Gaussian)
+            if not (smooth or sparse.issparse(sample.X)) and 1 < d <= _MOST_CITYBLOCK_FEATURES:
+                self._try_cityblock(common, each)
         return self.best
 
-    def _try_families(self, plain: Candidate) -> None:
-        start, X = self.best, self.descent.sample.X
+    def _try_smoothness(self) -> None:
+        start = self.best
         self._challenge(_in_family(start.candidate, Laplacian(), 2.0), effort=0.6)
         if self.best is start:
             smoother = self._challenge(_in_family(start.candidate, Matern(nu=2.5), 0.7), effort=0.6)
             if self.best is not start:
                 self._challenge(_in_family(smoother, Gaussian(), 0.7), effort=0.6)
-        rough = not (isinstance(self.best.candidate.kernel, Gaussian) or sparse.issparse(X))
-        if rough and 1 < X.shape[1] <= _MOST_CITYBLOCK_FEATURES:
-            freedom: Freedom = plain.freedom if X.shape[1] <= _MOST_CITYBLOCK_LENGTHS else "common"
-            cityblock = _in_family(plain, Laplacian(p=1), 2 * X.shape[1] ** 0.5)
-            self._challenge(cityblock._replace(freedom=freedom), effort=0.5, margin=1.0)
+
+    def _try_cityblock(self, common: Candidate, each: Candidate) -> None:
+        """Rough along each axis but not across them, it suits tables whose columns act separately."""
+        d, learned = self.descent.sample.n_features, self.best.candidate.freedom != "common"
+        starts = [each, common] if learned and d <= _MOST_CITYBLOCK_LENGTHS else [common]
+        for start in starts[: 1 if self.overlaps else 2]:
+            self._challenge(_in_family(start, Laplacian(p=1), 2 * d**0.5), effort=0.6, margin=1.0)
 
     def stretch(self) -> Verdict:
         """Move all the lengths while the held-out rows gain by it, since they can differ from the others."""

@@ -106,6 +106,8 @@ class Judge:
     def _losses(self, predictions: Array, held_out: Dataset) -> Array:
         if self.settings.loss == "logistic":
             return log_losses(predictions, held_out.targets())[:, None]
+        return self.errors(predictions, held_out.targets()) ** 2
+
+    def errors(self, predictions: Array, targets: Array) -> Array:
         # A score beyond ±1 is no mistake in a classifier.
-        predictions = predictions.clip(-1, 1) if self.settings.classifies else predictions
-        return ((predictions - held_out.targets()) / self.units) ** 2
+        return ((predictions.clip(-1, 1) if self.settings.classifies else predictions) - targets) / self.units

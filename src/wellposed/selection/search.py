@@ -10,10 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array
 from wellposed.engines.base import Engine
 from wellposed.kernels import Kernel, Matern, builtin
 from wellposed.parameters import is_auto
-from wellposed.selection.centers import uniform_centers
+from wellposed.selection.centers import Request, Residuals, Selector, Uniform, uniform_centers
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.families import Tournament, dot_kernels, scalings
 from wellposed.selection.judge import Judge, Verdict
@@ -30,6 +31,8 @@ _LEAST_ROWS = 4
 # A fit with M centres resolves about as much as an exact fit to this many times M rows.
 _RESOLVED_ROWS = 3
 _MOST_FOLDS = 5
+# More centres than a trial had are used only if halving its centres costs this share of the error.
+_WORTHWHILE_GAIN = 0.003
 
 
 @dataclasses.dataclass
@@ -56,8 +59,10 @@ class Search:
         spread = np.sqrt(self.sample.moments.variance)
         self.units = np.ones(len(spread)) if self.settings.classifies else np.where(spread > 0, spread, 1.0)
         self.feasible = self.sample.n_rows >= _LEAST_ROWS and bool(spread.any())
-        dense = not sparse.issparse(self.sample.X)
-        self._median, self._spreads = feature_scales(self.sample.X[:]) if dense else (None, None)
+        self._median: Array | None = None
+        self._spreads: Array | None = None
+        if not sparse.issparse(self.sample.X):
+            self._median, self._spreads = feature_scales(self.sample.X[:])
         self.few = self.sample.n_rows <= FEW_ROWS
 
     @cached_property
@@ -100,9 +105,27 @@ class Search:
         ridge = max(candidate.ridge, 0.01 * self._size_of(candidate.kernel)) / 16
         return judge.path(candidate._replace(ridge=ridge)), judge.trials.held_out
 
-    def with_fewer_centers(self, verdict: Verdict) -> Verdict:
-        trials = HoldOut(self._folds(self.trial_count // 2), self.settings, self.engine)
-        return dataclasses.replace(self.judge, trials=trials, fixed_ridge=True)(verdict.candidate)
+    def place_centers(self, verdict: Verdict) -> tuple[Verdict, Selector]:
+        """Move the centres to where the fit is bad, if that helps, and drop those that would gain nothing."""
+        selector: Selector = Residuals(model=verdict.outcome.models[verdict.chosen], errors=self.judge.errors)
+        moved = self._with_centers(verdict, selector, self.trial_count)
+        if self.judge.prefers(moved, verdict, margin=1.0):
+            return moved, dataclasses.replace(selector, count=self.count)
+        fewer = self._with_centers(verdict, Uniform(), self.trial_count // 2)
+        gains = fewer.error - verdict.error >= _WORTHWHILE_GAIN * abs(verdict.error)
+        return verdict, Uniform(
+            self.count if gains or self.count < 2 * self.trial_count else self.trial_count
+        )
+
+    def _with_centers(self, verdict: Verdict, selector: Selector, count: int) -> Verdict:
+        request = Request(
+            count, verdict.candidate.kernel, 0.0, self.engine, np.random.default_rng(self.settings.seed)
+        )
+        folds = [Fold(rows, held_out, selector.select(rows, request)) for rows, held_out in self._splits]
+        trials = HoldOut(folds, self.judge.settings, self.engine)
+        verdict = dataclasses.replace(self.judge, trials=trials, fixed_ridge=True)(verdict.candidate)
+        self._tell(verdict, f", {count} centres by {type(selector).__name__}")
+        return verdict
 
     @cached_property
     def judge(self) -> Judge:
@@ -186,13 +209,8 @@ class Search:
         variance = np.median(centered_gram(kernel, rows.X, rows.row_weights()).diagonal())
         return 10.0 ** round(math.log10(variance)) if variance > 0 else 1.0
 
-    def _tell(self, verdict: Verdict) -> None:
+    def _tell(self, verdict: Verdict, remark: str = "") -> None:
         if self.settings.verbose:
-            kernel, ridge, freedom = verdict.candidate
-            name = "".join(f", {k}={v}" for k, v in kernel.get_params().items() if k in ("nu", "p"))
-            lengths = {"common": "one length", "each": "a length per feature", "map": "a linear map"}[freedom]
-            penalty = ridge / self.effective_rows
-            print(
-                f"Search: {type(kernel).__name__}{name}, {lengths}, penalty {penalty:.1e}: error {verdict.error:.4g}",
-                file=sys.stderr,
-            )
+            penalty = verdict.candidate.ridge / self.effective_rows
+            line = f"Search: {verdict.candidate}{remark}, penalty {penalty:.1e}: error {verdict.error:.4g}"
+            print(line, file=sys.stderr)

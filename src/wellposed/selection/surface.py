@@ -22,6 +22,13 @@ class Candidate(NamedTuple):
     ridge: float  # The penalty times the number of rows, which changes little as rows are added.
     freedom: Freedom = "common"
 
+    def __str__(self) -> str:
+        shape = "".join(
+            f"({name}={getattr(self.kernel, name)})" for name in ("nu", "p") if hasattr(self.kernel, name)
+        )
+        learned = {"common": "", "each": " with a length per feature", "map": " with a linear map"}
+        return type(self.kernel).__name__ + shape + learned[self.freedom]
+
     def stretched(self, factor: float | Array) -> "Candidate":
         lengths = self.kernel.length_scale * factor
         return self._replace(kernel=dataclasses.replace(self.kernel, length_scale=lengths))

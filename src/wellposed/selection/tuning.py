@@ -29,8 +29,6 @@ from wellposed.solvers import Path
 _TRIAL_CENTERS = 4096
 # The shares of a time budget: for the search, and for any one trial in it.
 _SEARCH_SHARE, _TRIAL_SHARE = 0.45, 0.03
-# More centres than a trial had are used only if halving its centres costs this share of the error.
-_WORTHWHILE_GAIN = 0.003
 
 
 @dataclass
@@ -85,14 +83,21 @@ def _search(search: Search, stops_early: bool) -> tuple[Tuned, int]:
         penalty = ridge / rows if is_auto(settings.penalty) else settings.penalty
         return Tuned(dataclasses.replace(settings, kernel=kernel, penalty=penalty)), count
     verdict, judge = search.run(), search.judge
-    open_count = given_count(settings.centers, search.n_rows) is None and settings.time_budget is None
-    if open_count and not stops_early and search.trial_count == _TRIAL_CENTERS < count / 2:
-        fewer = search.with_fewer_centers(verdict)
-        if fewer.error - verdict.error < _WORTHWHILE_GAIN * abs(verdict.error):
-            count = _TRIAL_CENTERS
     held_out, outputs = judge.trials.held_out, np.arange(search.data.n_outputs)
+    path = _path(verdict, held_out, rows, "squared")
+    open_choice = is_auto(settings.centers) and search.trial_count < count < search.n_rows and not stops_early
+    placed = verdict
+    if (
+        open_choice
+        and verdict.outcome.models
+        and not isinstance(verdict.candidate.kernel, Linear)
+        and time.monotonic() < search.deadline
+    ):
+        placed, selector = search.place_centers(verdict)
+        settings, count = dataclasses.replace(settings, centers=selector), int(selector.count)
     if settings.loss == "logistic" and is_auto(settings.penalty):
         verdict, held_out = search.logistic_path(verdict.candidate)
+        placed, path = verdict, _path(verdict, held_out, rows, "logistic")
     places = np.full(len(outputs), verdict.chosen)
     # Different penalties make a direct solve take an eigendecomposition.
     separable = count <= SPECTRAL_SIZE or search.n_rows >= 3 * count
@@ -101,20 +106,16 @@ def _search(search: Search, stops_early: bool) -> tuple[Tuned, int]:
     ridges, penalty = verdict.ridges[places], settings.penalty
     if is_auto(penalty):
         penalty = ridges / rows if np.ptp(places) else float(ridges[0] / rows)
-    return Tuned(
-        dataclasses.replace(settings, kernel=verdict.candidate.kernel, penalty=penalty),
-        _path(verdict, held_out, rows, settings) if len(verdict.ridges) > 1 else None,
-        verdict.error,
-        held_out,
-        verdict.outcome.predictions[places, :, outputs].T,
-        ridges,
-        verdict.outcome.variances,
-        rows,
-    ), count
+    settings = dataclasses.replace(settings, kernel=verdict.candidate.kernel, penalty=penalty)
+    predictions = verdict.outcome.predictions[places, :, outputs].T if np.ptp(places) else placed.predictions
+    variances = (verdict if np.ptp(places) else placed).outcome.variances
+    return Tuned(settings, path, placed.error, held_out, predictions, ridges, variances, rows), count
 
 
-def _path(verdict: Verdict, held_out: Dataset, rows: float, settings: Settings) -> Path:
-    if settings.loss == "logistic":
+def _path(verdict: Verdict, held_out: Dataset, rows: float, loss: str) -> Path | None:
+    if len(verdict.ridges) == 1:
+        return None
+    if loss == "logistic":
         losses = np.average(verdict.losses[..., 0], axis=1, weights=held_out.row_weights())
         return Path("penalty", verdict.ridges / rows, validation_error=losses)
     squares = np.mean((verdict.outcome.predictions - held_out.targets()) ** 2, axis=2)
