@@ -1,8 +1,10 @@
 """Kernel regression."""
 
+import dataclasses
 import weakref
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from wellposed.data.dataset import Dataset
@@ -13,9 +15,11 @@ from wellposed.estimators.online import OnlineRegressor
 from wellposed.estimators.placement import for_rows
 from wellposed.kernels import Precomputed
 from wellposed.parameters import check_choice, is_auto
-from wellposed.problems.posterior import Variance
+from wellposed.problems.model import Model
+from wellposed.problems.posterior import Posterior, Variance
 from wellposed.selection.calibration import posterior_for
 from wellposed.selection.tuning import Tuned
+from wellposed.solvers import Result
 
 # Each estimator's factorization for `return_std`, made when it is first asked for.
 _VARIANCES: "weakref.WeakKeyDictionary[Any, Variance]" = weakref.WeakKeyDictionary()
@@ -100,6 +104,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
     """
 
     calibrate_std: bool | str
+    posterior_: Posterior
 
     def __init__(
         self,
@@ -157,6 +162,13 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
         mean = self._evaluate(rows, engine)
         with engine.limits():
             return mean, variance.std(rows, engine).reshape(mean.shape)
+
+    def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
+        super()._store(model, penalty, result, flat=flat)
+        if np.all(penalty):  # It falls as `partial_fit` adds rows.
+            self.posterior_ = dataclasses.replace(
+                self.posterior_, penalty=np.full(len(model.intercept), penalty)
+            )
 
     def _rehearses(self) -> bool:
         check_choice("calibrate_std", self.calibrate_std, ("auto", True, False))

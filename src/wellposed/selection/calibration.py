@@ -1,6 +1,6 @@
 """Turning scores into probabilities, and variances into error bars, by how rows that were held out fared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,24 +16,33 @@ from wellposed.selection.tuning import Tuned
 _KNOTS = np.array([-1.3, -1.05, -0.95, -0.85, -0.7, -0.4, 0.0, 0.5, 1.0])
 _USUAL_SLOPE = 2.0
 _MOST_SCORES = 200_000
+_ROWS_PER_CLASS = 200
+_MIXING_PRIOR = 10.0
 
 
 @dataclass(eq=False)
 class Calibration:
     """Probabilities are the softmax of one rising, piecewise linear function of each class's score.
 
-    So the likeliest class is always the one with the highest score.
+    With many held-out rows, each class's log probability is then corrected by those of the others. The
+    likeliest class is always the one with the highest score.
     """
 
     knots: Array
     slopes: Array  # Before each knot, and after the last.
+    mixing: Array | None = field(default=None, repr=False)  # A row for each class, and one of offsets.
 
     def log_probabilities(self, F: Array) -> Array:
         scores = _signed(F)
         linked = self.slopes[0] * scores
         for knot, change in zip(self.knots, np.diff(self.slopes), strict=True):
             linked += change * (scores - knot).clip(0)
-        return log_softmax(linked)
+        logs = log_softmax(linked)
+        if self.mixing is None:
+            return logs
+        logs += _mixed_features(logs) @ self.mixing
+        logs[np.arange(len(logs)), scores.argmax(axis=1)] = logs.max(axis=1) + 1e-6
+        return log_softmax(logs)
 
     @classmethod
     def of_logits(cls, n_outputs: int) -> "Calibration":
@@ -61,7 +70,28 @@ class Calibration:
 
         start = np.full(len(_KNOTS) + 1, np.log(_USUAL_SLOPE))
         best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=[(-3, 5)] * len(start))
-        return cls(_KNOTS.copy(), np.exp(best.x.round(4)))
+        calibration = cls(_KNOTS.copy(), np.exp(best.x.round(4)))
+        if F.shape[1] > 1 and len(scores) >= _ROWS_PER_CLASS * F.shape[1]:
+            calibration.mixing = _fit_mixing(calibration.log_probabilities(scores), truth, weights)
+        return calibration
+
+
+def _mixed_features(logs: Array) -> Array:
+    # Square roots of probabilities are bounded, so that no far row gets a wild correction.
+    return np.column_stack([5 * np.exp(logs / 2), np.ones(len(logs))])
+
+
+def _fit_mixing(logs: Array, truth: Array, weights: Array) -> Array:
+    features = _mixed_features(logs)
+
+    def objective(flat: Array) -> tuple[float, Array]:
+        mixed = log_softmax(logs + features @ flat.reshape(features.shape[1], -1))
+        gradient = features.T @ (weights[:, None] * (np.exp(mixed) - truth))
+        value = _MIXING_PRIOR * flat @ flat - weights @ np.sum(truth * mixed, axis=1)
+        return value, gradient.ravel() + 2 * _MIXING_PRIOR * flat
+
+    best = minimize(objective, np.zeros(features.shape[1] * logs.shape[1]), jac=True, method="L-BFGS-B")
+    return best.x.reshape(features.shape[1], -1)
 
 
 def _signed(F: Array) -> Array:

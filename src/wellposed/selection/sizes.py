@@ -14,7 +14,9 @@ from wellposed.selection.costs import most_centers, nystrom_bytes
 from wellposed.selection.settings import Settings
 from wellposed.solvers import Falkon
 
-_CPU_CENTERS = 12_288
+_CPU_CENTERS = 10_240
+# With this many features the products cost more than the factorization, and centres are sparser.
+_WIDE_FEATURES, _WIDE_CENTERS = 256, 14_336
 _GPU_CENTERS = 40_960
 _SLOW_SOLVER_CENTERS = 4096
 _UNFACTORED_CENTERS = 200_000
@@ -22,7 +24,7 @@ _LEAST_CENTERS = 32
 # A device that takes less than this for an operation is sized as a GPU.
 _GPU_FLOP_SECONDS = 1e-13
 # Up to this many rows for each affordable centre, the exact fit is no slower.
-_EXACT_RATIO = 1.2
+_EXACT_RATIO = 1.4
 
 
 def rows_with_weight(data: Dataset) -> int:
@@ -50,9 +52,9 @@ def affordable_count(settings: Settings, data: Dataset, n_rows: int, engine: Eng
     if not (is_auto(settings.solver) or settings.solver.needs_factor):
         return min(n_rows, _UNFACTORED_CENTERS)
     fast = engine.flop_seconds(np.float32) < _GPU_FLOP_SECONDS
-    count = _GPU_CENTERS if fast else _CPU_CENTERS
+    count = _GPU_CENTERS if fast else _WIDE_CENTERS if data.n_features >= _WIDE_FEATURES else _CPU_CENTERS
     if settings.loss == "logistic" or not (is_auto(settings.solver) or isinstance(settings.solver, Falkon)):
-        count = count * _SLOW_SOLVER_CENTERS // _CPU_CENTERS
+        count = _SLOW_SOLVER_CENTERS * (4 if fast else 1)
     count = n_rows if n_rows <= _EXACT_RATIO * count else count
     if nystrom_bytes(count, data, engine) > 2**20:
         # In steps, so that a little more or less free memory does not change the model.
