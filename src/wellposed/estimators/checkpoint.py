@@ -79,7 +79,8 @@ class Checkpoint:
     def _agree(self, subject: str, digest: str) -> None:
         if self._stored and self._stored.get(subject) != digest:
             raise ValueError(
-                f"The checkpoint {self._path} is from a fit with other {subject}. Delete it, or name another file."
+                f"The checkpoint {self._path} is from a fit with other {subject}. "
+                "Delete it, or name another file."
             )
         self._header[subject] = digest
 

@@ -23,6 +23,10 @@ class NystromProblem(LearningProblem):
     """
 
     dual = False
+    # The features' mean, if a factorization has found it, which spares a pass.
+    _direct_mean: Array | None = None
+    # The mean residual that the rounding of `kernel_mean` leaves, once a true residual has shown it.
+    _intercept_error: Array | float = 0.0
 
     @cached_property
     def basis(self) -> Basis:
@@ -59,19 +63,20 @@ class NystromProblem(LearningProblem):
         return super().rounding(largest) * np.sqrt(pivots.max() / pivots.min())
 
     def apply(self, V: Array) -> Array:
-        return self._gradient(self.matrix, V)
+        return self.centered(self._pull_back(self.matrix, V), self.data.n_rows)
 
     def regularized(self, V: Array) -> Array:
         return self.apply(V) + self.penalty * self.basis.metric(V)
 
     def residual(self, x: Array) -> Array:
-        return -self._gradient(self.best_matrix, x, self.scaled.Y) - self.penalty * self.basis.metric(x)
+        sums = self._pull_back(self.best_matrix, x, self.scaled.Y)
+        if self.fit_intercept:
+            self._intercept_error = sums.total / self.data.n_rows
+        return -self.centered(sums, self.data.n_rows) - self.penalty * self.basis.metric(x)
 
-    def _gradient(self, matrix: KernelMatrix, x: Array, targets: Rows | None = None) -> Array:
+    def _pull_back(self, matrix: KernelMatrix, x: Array, targets: Rows | None = None) -> Pullback:
         C = self.basis.coefficients(x)
-        return self.centered(
-            matrix.normal(C, self._intercept(C), self.scaled.weights, targets), self.data.n_rows
-        )
+        return matrix.normal(C, self._intercept(C), self.scaled.weights, targets)
 
     def _intercept(self, C: Array) -> Array:
         return -np.einsum("i,ij->j", self.kernel_mean, C)
@@ -84,7 +89,8 @@ class NystromProblem(LearningProblem):
         covariance = self.basis.covariance(self.scaled, np.float64, centered=self.fit_intercept)
         self._direct_mean = covariance.mean
         # Features of barely distinct centres carry rounding error, which a zero penalty would fit.
-        floor = 1e-15 * np.median(self.basis.pivots[:1])
+        pivots, diagonal = self.basis.pivots, self.kernel.diagonal(self.basis.centers)
+        floor = 1e-12 * np.median(diagonal) if np.any(pivots < 1e-10 * diagonal) else 0.0
         return covariance.matrix.solve(np.maximum(self.penalty, floor), covariance.cross)
 
     def eigensystem(self) -> Eigensystem:
@@ -111,8 +117,8 @@ class NystromProblem(LearningProblem):
 
     def model(self, x: Array) -> Model:
         C = self.basis.coefficients(x)
-        direct_mean = vars(self).get("_direct_mean")
-        shift = self._intercept(C) if direct_mean is None else -direct_mean @ x
+        mean = self._direct_mean
+        shift = self._intercept(C) - self._intercept_error if mean is None else -mean @ x
         coefficients = np.zeros((self.centers.shape[0], x.shape[1]))
         coefficients[self.basis.kept] = C * self.scale
         return Model(self.kernel, self.centers, coefficients, self.offset + shift * self.scale)

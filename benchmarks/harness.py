@@ -1,0 +1,129 @@
+"""Runs each contender in a process of its own, and prints their time, memory and error side by side."""
+
+import multiprocessing
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+# A job that takes longer than this is not run again: its start-up costs no longer matter.
+LONG_SECONDS = 8.0
+
+
+class Job(NamedTuple):
+    """`run` is timed. `score` turns what it returned into a test error."""
+
+    run: Callable
+    score: Callable = lambda _: float("nan")
+
+
+class Measurement(NamedTuple):
+    seconds: float  # The best of several runs.
+    first_seconds: float  # The first run, with any imports and loading of compiled code.
+    megabytes: float  # Peak resident memory beyond the data, without mapped files.
+    error: float
+
+
+def _status(field):
+    """Megabytes, from Linux's account of this process."""
+    status = Path("/proc/self/status")
+    return (
+        int(re.search(rf"{field}:\s*(\d+)", status.read_text())[1]) / 976.5625 if status.exists() else np.nan
+    )
+
+
+_prepare = None
+
+
+def _measure():
+    warnings.simplefilter("ignore")
+    before = _status("RssAnon")
+    try:
+        job = _prepare()
+    except ImportError:
+        return None
+    peak, times = PeakMemory(), []
+    with peak:
+        while not times or (
+            times[0] < LONG_SECONDS and (len(times) < 2 or (sum(times[1:]) < 1.5 and len(times) < 200))
+        ):
+            outcome = None
+            began = time.perf_counter()
+            outcome = job.run()
+            times.append(time.perf_counter() - began)
+    return Measurement(min(times), times[0], peak.megabytes - before, float(job.score(outcome)))
+
+
+class PeakMemory:
+    """Linux's high-water mark counts mapped files, so those resident at the end are taken off."""
+
+    def __enter__(self):
+        if (reset := Path("/proc/self/clear_refs")).exists():
+            reset.write_text("5")
+
+    def __exit__(self, *_):
+        self.megabytes = _status("VmHWM") - _status("RssFile")
+
+
+def measure(prepare):
+    """Measure the Job that `prepare()` returns, in a fork. None if it needs a library that is missing."""
+    global _prepare
+    _prepare = prepare
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(_measure).result()
+
+
+def compare(title, contenders, *, slack=0.005, note=""):
+    """Print one case. The first contender is ours. Returns our speed over the fastest peer's, or None.
+
+    Peers whose error is worse than ours by more than `slack` count only if there is no other.
+    """
+    print(f"\n{title}{note}")
+    results = {}
+    for name, prepare in contenders.items():
+        if (result := measure(prepare)) is None:
+            print(f"  {name:<26} not installed")
+            continue
+        results[name] = result
+        error = "" if np.isnan(result.error) else f"  error {result.error:.5g}"
+        print(
+            f"  {name:<26}{result.seconds:9.4g} s  (first {result.first_seconds:6.2f} s){result.megabytes:7.0f} MB{error}",
+            flush=True,
+        )
+    ours, *peers = results.values()
+    if not peers:
+        return None
+    accurate = [peer for peer in peers if not peer.error > ours.error * (1 + slack)]
+    ratio = min(peer.seconds for peer in peers) / ours.seconds
+    remark = ""
+    if accurate and (fair := min(peer.seconds for peer in accurate) / ours.seconds) > ratio:
+        remark, ratio = f" ({ratio:.1f}× a less accurate one)", fair
+    print(f"  {ratio:.1f}× the fastest peer{remark}", flush=True)
+    return ratio
+
+
+def main(cases):
+    """Run the cases, functions by name, that the command line names by a prefix: or all of them."""
+    if {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & os.environ.keys():
+        sys.exit("Unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE: they slow NumPy, and so the peers.")
+    wanted, ratios = tuple(sys.argv[1:]) or ("",), []
+    for name, case in cases.items():
+        if name.startswith(wanted):
+            try:
+                ratios.append(case())
+            except (FileNotFoundError, ImportError) as missing:
+                print(f"\n{name}: skipped. {missing}")
+    if len(ratios := [ratio for ratio in ratios if ratio]) > 1:
+        mean = np.exp(np.mean(np.log(ratios)))
+        print(f"\nOver {len(ratios)} cases: geometric mean {mean:.1f}×, least {min(ratios):.1f}×")
+
+
+def rmse(predicted, actual):
+    return np.sqrt(np.mean((np.reshape(predicted, np.shape(actual)) - actual) ** 2, dtype=float))
