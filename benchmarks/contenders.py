@@ -37,7 +37,7 @@ class Task(NamedTuple):
 
 
 def regressor(task, **options):
-    centers = task.centers if task.centers == "all" else task.center_points
+    centers = task.centers if isinstance(task.centers, str) else task.center_points
     return KernelRegressor(
         task.kernel, penalty=task.penalty, centers=centers, fit_intercept=False, random_state=0, **options
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.datasets import load_svmlight_files
 from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -65,6 +66,28 @@ def synthetic(n_rows, n_features, n_outputs=1, n_test=2000, seed=0):
 
     test = draw(n_test)
     return Split(*draw(n_rows), *test)
+
+
+def synthetic_text(n_rows, n_features, n_outputs=1, n_test=2000, words=150, seed=0):
+    """Binary bags of words drawn by Zipf's law, and a target that depends on the common ones."""
+    rng, total = np.random.default_rng(seed), n_rows + n_test
+    columns = (n_features ** rng.random(total * words)).astype(np.int32) - 1
+    X = sparse.csr_array(
+        (np.ones(len(columns), np.float32), columns, np.arange(total + 1, dtype=np.int32) * words),
+        (total, n_features),
+    )
+    X.sum_duplicates()
+    X.data[:] = 1
+    y = np.tanh(X[:, :1000] @ rng.standard_normal((1000, n_outputs)) / 8).astype(np.float32)
+    y = y[:, 0] if n_outputs == 1 else y
+    return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
+
+
+def with_indicators(split):
+    """Class labels as a column of zeros and ones for each class."""
+    classes = np.unique(split.y_train)
+    y_train, y_test = ((y[:, None] == classes).astype(np.float32) for y in (split.y_train, split.y_test))
+    return split._replace(y_train=y_train, y_test=y_test)
 
 
 def sector():

@@ -2,10 +2,9 @@
 
 from functools import partial
 
-import numpy as np
-
 from benchmarks import contenders, datasets
 from benchmarks.contenders import Task, nystrom_contenders
+from benchmarks.datasets import with_indicators
 from benchmarks.harness import compare, main, rmse
 from wellposed.kernels import Gaussian
 
@@ -34,12 +33,6 @@ def tabular(name):
     exact = contenders.regressor(task, solver="direct").fit(*task.data[:2])
     note = f"; the direct solution's error is {rmse(exact.predict(task.data.X_test), task.data.y_test):.5f}"
     return compare(describe(name, task), nystrom_contenders(task), note=note)
-
-
-def with_indicators(data):
-    classes = np.unique(data.y_train)
-    y_train, y_test = ((y[:, None] == classes).astype(np.float32) for y in (data.y_train, data.y_test))
-    return data._replace(y_train=y_train, y_test=y_test)
 
 
 def fashion_mnist():

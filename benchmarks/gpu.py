@@ -8,53 +8,33 @@ import math
 import statistics
 import time
 import warnings
-from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks import datasets
+from benchmarks import datasets, published
+from benchmarks.fits import SETTINGS
+from benchmarks.harness import rmse
 from wellposed import KernelRegressor
 from wellposed.engines import select_engine
 from wellposed.engines.cuda.engine import CudaEngine
 from wellposed.kernels import Gaussian
 
-
-class Shape(NamedTuple):
-    n_rows: int
-    n_features: int
-    n_outputs: int
-    n_centers: int
-    length_scale: float
-    penalty: float
-    iterations: int
-
-    def shrunk(self, factor):
-        return self._replace(n_rows=self.n_rows // factor, n_centers=self.n_centers // factor)
-
-    def data(self):
-        return datasets.synthetic(self.n_rows, self.n_features, self.n_outputs)
-
-
-# The sizes and settings of Falkon's own benchmarks, with no more centres than InCoreFalkon gets right.
+# No more centres than InCoreFalkon gets right, and a fiftieth of TAXI's rows.
 SHAPES = {
-    "MillionSongs": Shape(463_715, 90, 1, 40_000, 7.0, 2e-6, 20),
-    "SUSY": Shape(4_000_000, 18, 1, 30_000, 3.0, 1e-6, 20),
-    "HIGGS": Shape(8_800_000, 28, 1, 40_000, 3.8, 1e-7, 12),
-    "TAXI / 50": Shape(20_000_000, 9, 1, 40_000, 1.0, 2e-7, 10),
-    "TIMIT": Shape(1_124_823, 440, 144, 40_000, 14.5, 5e-9, 10),
+    name: shape._replace(n_rows=min(shape.n_rows, 20_000_000), n_centers=min(shape.n_centers, 40_000))
+    for name, shape in published.SHAPES.items()
+    if name != "YELP"
 }
+# Those of Falkon's own benchmarks, by the number of features.
+ITERATIONS = {90: 20, 18: 20, 28: 12, 9: 10, 440: 10}
 PRODUCT_TARGETS = {9: 3.5e12, 28: 3.0e12, 90: 1.5e12}
-# Length scale and penalty.
-REAL_CASES = {
-    "kin40k": (2.0, 1e-7),
-    "protein": (0.8, 1e-6),
-    "airline_nyc13": (1.5, 1e-6),
-    "pol": (3.0, 1e-6),
-    "ijcnn1": (4.0, 1e-7),
-}
+
+
+def shrunk(shape, factor):
+    return shape._replace(n_rows=shape.n_rows // factor, n_centers=shape.n_centers // factor)
 
 
 def timed(function, *args):
@@ -62,10 +42,6 @@ def timed(function, *args):
     start = time.perf_counter()
     result = function(*args)
     return time.perf_counter() - start, result
-
-
-def rmse(predictions, split):
-    return float(np.sqrt(np.mean((predictions.reshape(split.y_test.shape) - split.y_test) ** 2)))
 
 
 def fit(split, n_centers, length_scale, penalty, device="cuda", **options):
@@ -76,7 +52,7 @@ def fit(split, n_centers, length_scale, penalty, device="cuda", **options):
 
 def fit_ours(shape, split):
     settings = shape.n_centers, shape.length_scale, shape.penalty
-    return fit(split, *settings, solver="falkon", max_iter=shape.iterations).predict
+    return fit(split, *settings, solver="falkon", max_iter=ITERATIONS[shape.n_features]).predict
 
 
 def fit_falkon(shape, split):
@@ -89,7 +65,7 @@ def fit_falkon(shape, split):
         shape.penalty,
         shape.n_centers,
         center_selection=falkon.center_selection.FixedSelector(X[: shape.n_centers].clone()),
-        maxiter=shape.iterations,
+        maxiter=ITERATIONS[shape.n_features],
         options=options,
     ).fit(X, Y)
     torch.cuda.synchronize()
@@ -98,11 +74,11 @@ def fit_falkon(shape, split):
 
 def measure(fitter, shape, split):
     """The seconds of a warm-up on a tenth of the rows and centres, then of the fit, and its test error."""
-    small = shape.shrunk(10)
+    small = shrunk(shape, 10)
     few = split._replace(X_train=split.X_train[: small.n_rows], y_train=split.y_train[: small.n_rows])
     first, _ = timed(fitter, small, few)
     seconds, predict = timed(fitter, shape, split)
-    error = rmse(predict(split.X_test), split)
+    error = rmse(predict(split.X_test), split.y_test)
     del predict
     torch.cuda.empty_cache()
     return first, seconds, error
@@ -138,8 +114,8 @@ def fits(shrink):
         has_peer = False
     speedups = []
     for name, full in SHAPES.items():
-        shape = full.shrunk(shrink)
-        split = shape.data()
+        shape = shrunk(full, shrink)
+        split = shape.synthetic()
         ours = measure(fit_ours, shape, split)
         print(f"{name:13} wellposed    {describe(*ours)}")
         if has_peer:
@@ -152,7 +128,7 @@ def fits(shrink):
 
 def accuracy(shrink):
     """Real data with 2,048 centres, against the float64 direct solution on the CPU."""
-    for name, settings in REAL_CASES.items():
+    for name, settings in SETTINGS.items():
         try:
             split = datasets.standardised(datasets.load(name))
         except FileNotFoundError as error:
@@ -161,7 +137,7 @@ def accuracy(shrink):
         rows, n_centers = slice(None, None, shrink), max(2048 // shrink, 1)
         split = datasets.Split(*(part[rows] for part in split))
         exact, ours = (
-            rmse(fit(split, n_centers, *settings, device, solver=solver).predict(split.X_test), split)
+            rmse(fit(split, n_centers, *settings, device, solver=solver).predict(split.X_test), split.y_test)
             for device, solver in (("cpu", "direct"), ("cuda", "auto"))
         )
         print(f"{name:13} RMSE {ours:.5f}, exact {exact:.5f}: {ours / exact - 1:+.2%} (target 0.5%)")
@@ -169,8 +145,8 @@ def accuracy(shrink):
 
 def scale(shrink):
     """Many centres, rows streamed from the host, and one pass over very many rows."""
-    shape = SHAPES["HIGGS"].shrunk(shrink)
-    split = shape.data()
+    shape = shrunk(SHAPES["HIGGS"], shrink)
+    split = shape.synthetic()
     many = shape._replace(n_centers=120_000 // shrink)
     print(f"HIGGS with {many.n_centers:,} centres: {describe(*measure(fit_ours, many, split))}")
 

@@ -94,7 +94,8 @@ def compare(title, contenders, *, slack=0.005, note=""):
         results[name] = result
         error = "" if np.isnan(result.error) else f"  error {result.error:.5g}"
         print(
-            f"  {name:<26}{result.seconds:9.4g} s  (first {result.first_seconds:6.2f} s){result.megabytes:7.0f} MB{error}",
+            f"  {name:<26}{result.seconds:9.4g} s  (first {result.first_seconds:6.2f} s)"
+            f"{result.megabytes:7.0f} MB{error}",
             flush=True,
         )
     ours, *peers = results.values()

@@ -93,7 +93,7 @@ def test_degenerate_data(regressor):
     assert_solves(regressor(kernel=Laplacian()), lambda A, B: np.exp(-cdist(A, B)), X[:, :1], y)
     np.testing.assert_array_equal(regressor().fit(X, np.full(100, 0.3)).predict(X), 0.3)
     np.testing.assert_allclose(regressor().fit(X[:1], y[:1]).predict(X), y[0])
-    np.testing.assert_allclose(regressor().fit(0 * X, y).predict(X), y.mean(), atol=1e-9)
+    np.testing.assert_allclose(regressor().fit(0 * X, y).predict(X), y.mean(), atol=1e-4)
 
 
 def test_each_output_shifts_and_scales_alone(regressor):

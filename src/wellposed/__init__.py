@@ -23,10 +23,10 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return getattr(import_module(f"wellposed.{_MODULES[name]}"), name)
-    if name in ("kernels", "solvers"):
+    if name in ("centers", "kernels", "solvers"):
         return import_module(f"wellposed.{name}")
     raise AttributeError(f"module 'wellposed' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "kernels", "solvers"]
+    return [*__all__, "centers", "kernels", "solvers"]

@@ -37,7 +37,7 @@ def add_gram(C: Array, factors: Sequence[Array], scale: float, threads: Threads)
             lapack.syrk(C[tile, tile], A[tile], scale)
             lapack.gemm(C[tile.stop :, tile], A[tile.stop :], A[tile].T, scale)
 
-    threads.run(add, slices(len(C), _TILE * (1 + (len(C) > 2048 * threads.count))))
+    threads.run(add, slices(len(C), _TILE * (1 + (len(C) > 1000 * threads.count))))
 
 
 def cholesky(A: Array, threads: Threads) -> bool:
