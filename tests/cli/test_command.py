@@ -265,6 +265,7 @@ def test_a_model_fitted_in_python(run, new, named):
         ("fit new.csv -t note -o out", "--task"),
         ("fit new.csv -t price -o nowhere/out", "does not exist"),
         ("fit new.csv -t price -o out --max-memory lots", "'lots'"),
+        ("fit new.csv -t price -o out --device cuda:99 -q", "cuda"),
         ("fit new.csv -t price -o out --penalty -1 -q", "penalty"),
     ],
 )

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from wellposed.tables.encoding import learn_table_encoding
+from wellposed.tables.learning import learn_table_encoding
 from wellposed.tables.readers import read
 from wellposed.tables.target import read_target
 from wellposed.tables.workspace import Workspace

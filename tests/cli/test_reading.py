@@ -13,7 +13,7 @@ import duckdb
 import numpy as np
 import pytest
 
-from wellposed.tables.encoding import learn_table_encoding
+from wellposed.tables.learning import learn_table_encoding
 from wellposed.tables.readers import read
 from wellposed.tables.target import read_target
 from wellposed.tables.workspace import InputError, Workspace

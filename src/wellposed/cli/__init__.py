@@ -17,7 +17,7 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *details, **more: tell(f"warning: {message}")
             app(arguments, prog_name="wellposed")
-    except (ValueError, OSError, MemoryError, ImportError, ArithmeticError) as error:
+    except (ValueError, OSError, MemoryError, ImportError, RuntimeError, ArithmeticError) as error:
         if os.environ.get("WELLPOSED_TRACEBACK"):
             raise
         if isinstance(error, OSError) and error.filename:

@@ -12,7 +12,8 @@ import wellposed
 from wellposed.cli.scores import Evaluation
 from wellposed.kernels.builtin import BY_NAME
 from wellposed.parameters import check_choice, is_auto
-from wellposed.tables.encoding import Encoding, TableEncoding, learn_array_encoding, learn_table_encoding
+from wellposed.tables.encoding import Encoding, TableEncoding
+from wellposed.tables.learning import learn_array_encoding, learn_table_encoding
 from wellposed.tables.model import TableModel
 from wellposed.tables.names import column_names, counted, listing
 from wellposed.tables.readers import Data

@@ -104,6 +104,10 @@ class Category:
     def width(self) -> int:
         return self.vectors.shape[1]
 
+    @property
+    def uses_targets(self) -> bool:
+        return len(self.levels) > MOST_INDICATORS
+
     def describe(self) -> str:
         return "category"
 
