@@ -148,11 +148,12 @@ class NystromProblem(LearningProblem):
         if self.precision is np.float64:
             return super().rounding_excess(x, precondition)
         C = self.basis.coefficients(x)
-        first, second = (self._gradient_error(self._probe(_PROBE_ROWS, purpose), C) for purpose in (4, 5))
+        rows = int(np.clip(self.data.n_rows // 32, _PROBE_ROWS, 8 * _PROBE_ROWS))
+        first, second = (self._gradient_error(self._probe(rows, purpose), C) for purpose in (4, 5))
         # What two samples share stays over all rows. The rest averages out.
         shared = np.einsum("ij,ij->j", first, precondition(second))
         differing = np.einsum("ij,ij->j", first - second, precondition(first - second)) / 2
-        return abs(shared) + differing * _PROBE_ROWS / self.data.n_rows
+        return abs(shared) + differing * rows / self.data.n_rows
 
     def _gradient_error(self, probe: Dataset, C: Array) -> Array:
         """What float32 adds to the gradient over a few rows, taking the steps that the solver took."""

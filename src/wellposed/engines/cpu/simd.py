@@ -63,6 +63,13 @@ class Simd:
         for offset, value in enumerate(vector.values):
             self.builder.store(value, self._at(address, offset), align=self.bits // 8)
 
+    def prefetch(self, address: Any, offset_bytes: int) -> None:
+        """Ask for a cache line. This cannot fault, wherever it points."""
+        byte = self.builder.bitcast(address, cgutils.voidptr_t)
+        to_read, into_l2, data = _I32(0), _I32(2), _I32(1)
+        place = self.builder.gep(byte, [_I32(offset_bytes)])
+        self._call("llvm.prefetch.p0", ir.VoidType(), place, to_read, into_l2, data)
+
     def broadcast(self, address: Any, registers: int) -> "Vector":
         first = self.builder.insert_element(self.type(ir.Undefined), self.builder.load(address), _I32(0))
         zeros = ir.VectorType(_I32, self.lanes)([0] * self.lanes)

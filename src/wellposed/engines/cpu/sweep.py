@@ -46,6 +46,7 @@ def _sweep(
                 if r >= rows:
                     continue
                 if contents == KERNEL_VALUES:
+                    tiles.prefetch(recipe, strips, at)
                     tile = tiles.load(recipe, strips, at, row_stride)
                 else:
                     tile = tiles.start(recipe, X, first + r, Z, panel, n_features)

@@ -18,6 +18,7 @@ from wellposed.engines.cpu.recipe import Recipe
 from wellposed.engines.cpu.simd import Simd, Vector
 
 Tile: TypeAlias = list[Vector]  # One for each row.
+_PREFETCH_BYTES = 8192
 
 
 class TileType(types.Type):
@@ -122,6 +123,14 @@ def finish(e: Emitter, tile: Tile) -> Tile:
 @_operation
 def load(e: Emitter, strip: Any, at: Any, stride: Any) -> Tile:
     return [e.panel(strip, place) for place in e.each_row(at, stride)]
+
+
+@_operation
+def prefetch(e: Emitter, strip: Any, at: Any) -> None:
+    """Start reading a tile some way further on in a kept strip."""
+    size = e.recipe.rows * e.recipe.panel * e.bits // 8
+    for offset in range(_PREFETCH_BYTES, _PREFETCH_BYTES + size, 64):
+        e.prefetch(e.address(strip, at), offset)
 
 
 @_operation
