@@ -18,6 +18,7 @@ _USUAL_SLOPE = 2.0
 _MOST_SCORES = 200_000
 _ROWS_PER_CLASS = 200
 _MIXING_PRIOR = 10.0
+_ROWS_FOR_A_TAIL = 1000
 
 
 @dataclass(eq=False)
@@ -132,4 +133,10 @@ def _signal_and_noise(errors: Array, variances: Array, weights: Array, ridges: A
         costs.append(min(len(errors), 200) * misfit + log_factor**2)
     best = np.argmin(costs, axis=0)
     signal = np.array(signals)[best, np.arange(len(best))]
-    return signal, signal * ridges * np.exp(log_factors[best])
+    ratio = ridges * np.exp(log_factors[best])
+    if len(errors) >= _ROWS_FOR_A_TAIL:
+        # Errors are rarely Gaussian, and it is the 95% interval that is most often read.
+        squares = errors**2 / (variances + ratio)
+        tail = np.quantile(squares, 0.95, axis=0, weights=shares, method="inverted_cdf") / 1.96**2
+        signal = tail.clip(0.7 * signal, 2 * signal)
+    return signal, signal * ratio
