@@ -83,7 +83,7 @@ def effective_dimension(
 ) -> Axes:
     if penalties is None:
         penalties = np.geomspace(spectrum.eigenvalues[-1], spectrum.eigenvalues[0], 100)
-    ax = _axes(ax, "penalty", "effective dimension")
+    ax = _axes(ax, "penalty", "effective dimension", yscale="linear")
     ax.plot(penalties, spectrum.effective_dimension(penalties))
     return ax
 

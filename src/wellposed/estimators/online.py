@@ -88,6 +88,9 @@ class _Online(KernelEstimator):
             twin.centers = _FIRST_ROWS
         if keeps and data.n_rows < 2 * tuned_at:
             twin.kernel, twin.penalty = self.kernel_, self._penalty_for(data.moments.total_weight)
+            tuned = isinstance(self.kernel, str) or is_auto(self.penalty)
+            if tuned and is_auto(getattr(self, "calibrate_std", None)):
+                twin.set_params(calibrate_std=True)
         else:
             tuned_at = data.n_rows
         twin._fit(data, flat=flat)

@@ -1,16 +1,13 @@
 """`solve`: check the problem, choose how far to regularize, and run a solver."""
 
 import dataclasses
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from wellposed import solvers
 from wellposed.data.rows import Array
-from wellposed.engines.cpu.threads import blas_threads
 from wellposed.inverse import rules
 from wellposed.inverse.matrices import as_complex, as_operator, as_real
 from wellposed.parameters import check_choice, check_count, check_positive, is_auto
@@ -91,9 +88,7 @@ def solve(
         result = run(solver, problem, max_iter=n_iter, counted=True)
         result.status, result.path = choice.status, choice.path
     else:
-        # BLAS's threads spin after each dot product, on the cores that a sparse product needs.
-        with blas_threads(1) if sparse.issparse(A) and solver.iterative else nullcontext():
-            result = _iterate(problem, solver, rule, target, max_iter, tol, verbose)
+        result = _iterate(problem, solver, rule, target, max_iter, tol, verbose)
     f = result.solution[:, :k] if origin is None else result.solution[:, :k] + origin
     f = as_complex(f) if is_complex else f
     flat = g.ndim == 1

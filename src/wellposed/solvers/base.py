@@ -57,8 +57,8 @@ def begin(problem: Problem, start: Step | None) -> tuple[Array, Array]:
 
 
 def squares(V: Array) -> Array:
-    """Each column's squared norm. One column is contiguous, and BLAS is then much faster."""
-    return np.vecdot(V.T, V.T) if V.shape[1] == 1 else np.einsum("ij,ij->j", V, V)
+    """Each column's squared norm. BLAS starts faster, but on a long column it would wake its threads."""
+    return np.vecdot(V.T, V.T) if V.size <= 8192 else np.einsum("ij,ij->j", V, V)
 
 
 def distance(problem: Problem, x: Array, residual: Array) -> Array:

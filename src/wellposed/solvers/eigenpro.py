@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from wellposed.data.rows import Array
+from wellposed.engines.cpu.threads import blas_threads
 from wellposed.parameters import check_count, is_auto
 from wellposed.problems.base import Problem
 from wellposed.problems.projected import ProjectedProblem
@@ -44,6 +45,8 @@ class EigenPro(SGD):
             return self._projecting(problem, start)
         return super().iterates(problem, start, tol)
 
+    # BLAS's own threads slow small factorizations down. The engine's threads are not affected.
+    @blas_threads(1)
     def plan(self, problem: Problem) -> Plan:
         batches = problem.batches()
         n = batches.n_rows

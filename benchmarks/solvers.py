@@ -1,0 +1,159 @@
+"""The iterative solvers: acceleration, overhead, `solve` beside SciPy, and EigenPro on Fashion-MNIST.
+
+python -m benchmarks.solvers [acceleration] [overhead] [lsqr] [discrepancy] [fashion]
+"""
+
+import itertools
+import resource
+import sys
+import time
+import warnings
+
+import numpy as np
+from scipy import sparse
+from scipy.ndimage import gaussian_filter
+from scipy.sparse.linalg import LinearOperator, lsqr
+from sklearn.exceptions import ConvergenceWarning
+
+from benchmarks import datasets
+from examples.integral_equations import add_noise, phillips, shaw
+from wellposed import KernelClassifier, KernelRegressor, solve
+from wellposed.data.dataset import Dataset
+from wellposed.engines.cpu import CpuEngine
+from wellposed.kernels import Gaussian
+from wellposed.problems.exact import ExactProblem
+from wellposed.problems.nystrom import NystromProblem
+from wellposed.solvers import BY_NAME
+from wellposed.solvers.driver import run
+from wellposed.solvers.stopping import Watch
+
+METHODS = ["landweber", "chebyshev", "nesterov", "cg"]
+
+
+def real_data(name):
+    data = datasets.standardised(datasets.load(name))
+    return data, Gaussian(np.sqrt(data.X_train.shape[1]) / 2)
+
+
+def acceleration(n_rows=4000):
+    """The first iteration with the error that Landweber has at t, or how near the method comes."""
+    print("data      error       t      4√t  chebyshev nesterov  cg")
+    for name in ("kin40k", "protein", "pol"):
+        data, kernel = real_data(name)
+        model = KernelRegressor(kernel, centers="all", validation=(data.X_test[:2000], data.y_test[:2000]))
+        model.set_params(random_state=0)
+        paths = []
+        for solver in METHODS:
+            model.set_params(solver=solver, max_iter=2500 if solver == "landweber" else 200, tol=0)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                paths.append(model.fit(data.X_train[:n_rows], data.y_train[:n_rows]).result_.path)
+        for kind, t in itertools.product(("training", "validation"), (25, 400, 2500)):
+            slow, *fast = (getattr(path, f"{kind}_error") for path in paths)
+            if t <= len(slow):
+                counts = "".join(f"{_first_below(errors / slow[t - 1]):10}" for errors in fast)
+                print(f"{name:10}{kind:12}{t:<7}{4 * np.sqrt(t):<5.0f}{counts}")
+
+
+def _first_below(ratios):
+    return str(1 + np.argmax(ratios <= 1)) if ratios.min() <= 1 else f"{ratios.min() - 1:+.1%}"
+
+
+def overhead(n_iter=40):
+    """The time of the iteration, with its path recorded, over the time that it spends in kernel products."""
+    data, kernel = real_data("kin40k")
+    X, Y = data.X_train, data.y_train.reshape(-1, 1)
+    for precision in ("float64", "float32"):
+        problems = {
+            "exact, 20,000 rows": ExactProblem(Dataset(X[:20_000], Y[:20_000]), kernel, 0, CpuEngine()),
+            f"{len(X):,} rows, 1,000 centres": NystromProblem(
+                Dataset(X, Y), kernel, X[:1000], 0, CpuEngine()
+            ),
+        }
+        for label, problem in problems.items():
+            problem.allowed_precision, spent = precision, []
+            for name in ("product", "normal"):
+                setattr(problem.matrix, name, _clocked(getattr(problem.matrix, name), spent))
+            ratios = []
+            for solver in METHODS:
+                with problem.engine.limits():
+                    run(BY_NAME[solver](), problem, max_iter=1, counted=True)
+                    spent.clear()
+                    began, watch = time.perf_counter(), Watch(problem, np.ones(1))
+                    run(BY_NAME[solver](), problem, max_iter=n_iter, tol=0, watch=watch, counted=True)
+                ratios.append(f"{solver} {(time.perf_counter() - began) / sum(spent):.3f}")
+            print(f"{label}, {precision}, {1e3 * np.median(spent):.0f} ms a product:", ", ".join(ratios))
+
+
+def _clocked(function, spent):
+    def call(*arguments):
+        began = time.perf_counter()
+        result = function(*arguments)
+        spent.append(time.perf_counter() - began)
+        return result
+
+    return call
+
+
+def beside_lsqr(n_iter=50):
+    rng = np.random.default_rng(0)
+
+    def blur(image):
+        return gaussian_filter(image.reshape(512, 512), 2, mode="constant").ravel()
+
+    cases = {
+        "dense 300 × 200": rng.standard_normal((300, 200)),
+        "dense 6,000 × 3,000": rng.standard_normal((6000, 3000)),
+        "sparse 200,000 × 100,000": sparse.random_array(
+            (200_000, 100_000), density=2e-4, format="csr", rng=rng
+        ),
+        "blur of 512 × 512 pixels": LinearOperator((512**2, 512**2), blur, blur, dtype=float),
+    }
+    for label, A in cases.items():
+        g, ours, theirs = rng.standard_normal(A.shape[0]), [], []
+        for _ in range(5):
+            found = _clocked(lambda A, g: solve(A, g, max_iter=n_iter), ours)(A, g).solution
+            expected = _clocked(lsqr, theirs)(A, g, 0, 0, 0, 0, n_iter)[0]
+        difference = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+        print(f"{label}: solve {min(ours):.4f} s, lsqr {min(theirs):.4f} s, difference {difference:.0e}")
+
+
+def discrepancy(n=256, draws=20):
+    """The error of the discrepancy principle over that of the best iterate."""
+    for problem in (shaw, phillips):
+        _, A, f = problem(n)
+        for share in (1e-1, 1e-2, 1e-3, 1e-4):
+            ratios = []
+            for g, level in (add_noise(A @ f, share, seed) for seed in range(draws)):
+                best = min(np.linalg.norm(solve(A, g, max_iter=t).solution - f) for t in range(1, 50))
+                ratios.append(np.linalg.norm(solve(A, g, noise_level=level).solution - f) / best)
+            print(
+                f"{problem.__name__}, noise {share:g}: median {np.median(ratios):.2f}, "
+                f"worst {max(ratios):.2f}, {np.sum(np.less(ratios, 2))} of {draws} within 2"
+            )
+
+
+def fashion(passes=4):
+    """Run it alone, since it reports the peak memory of the process."""
+    data, began = datasets.load("fashion_mnist"), time.perf_counter()
+    model = KernelClassifier(Gaussian(5.0), centers="all", solver="eigenpro", random_state=0, verbose=True)
+    model.set_params(max_iter=passes, early_stopping=False).fit(data.X_train, data.y_train)
+    seconds, accuracy = time.perf_counter() - began, model.score(data.X_test, data.y_test)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"{model.result_.solver}, {len(model.centers_):,} centres, {passes} passes:")
+    print(f"{accuracy:.2%} in {seconds:.0f} s, at a peak of {peak / 1e9:.2f} GB")
+
+
+CASES = {
+    "fashion": fashion,
+    "acceleration": acceleration,
+    "overhead": overhead,
+    "lsqr": beside_lsqr,
+    "discrepancy": discrepancy,
+}
+
+if __name__ == "__main__":
+    for case in sys.argv[1:] or CASES:
+        try:
+            CASES[case]()
+        except FileNotFoundError as error:
+            print(f"{case} skipped: {error}")

@@ -1,0 +1,1 @@
+"""Examples, run from the project's folder as `python -m examples.<name>`."""
