@@ -1,9 +1,9 @@
 """Runs each contender in a process of its own, and prints their time, memory and error side by side."""
 
+import argparse
 import multiprocessing
 import os
 import re
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -29,6 +29,11 @@ class Measurement(NamedTuple):
     first_seconds: float  # The first run, with any imports and loading of compiled code.
     megabytes: float  # Peak resident memory beyond the data, without mapped files.
     error: float
+
+
+class Comparison(NamedTuple):
+    results: dict[str, Measurement]
+    ratio: float  # The fastest peer's time over ours.
 
 
 def _status(field):
@@ -81,7 +86,7 @@ def measure(prepare):
 
 
 def compare(title, contenders, *, slack=0.005, note=""):
-    """Print one case. The first contender is ours. Returns our speed over the fastest peer's, or None.
+    """Print one case. The first contender is ours. Returns a Comparison if any peer ran.
 
     Peers whose error is worse than ours by more than `slack` count only if there is no other.
     """
@@ -107,23 +112,31 @@ def compare(title, contenders, *, slack=0.005, note=""):
     if accurate and (fair := min(peer.seconds for peer in accurate) / ours.seconds) > ratio:
         remark, ratio = f" ({ratio:.1f}× a less accurate one)", fair
     print(f"  {ratio:.1f}× the fastest peer{remark}", flush=True)
-    return ratio
+    return Comparison(results, ratio)
 
 
 def main(cases):
-    """Run the cases, functions by name, that the command line names by a prefix: or all of them."""
+    """Run the cases, which are functions by name, as the command line asks."""
+    parser = argparse.ArgumentParser(epilog=f"cases: {', '.join(cases)}")
+    parser.add_argument("cases", nargs="*", help="the beginnings of their names; all by default")
+    parser.add_argument("--chart", help="draw the times in this image file")
+    options = parser.parse_args()
     if {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & os.environ.keys():
-        sys.exit("Unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE: they slow NumPy, and so the peers.")
-    wanted, ratios = tuple(sys.argv[1:]) or ("",), []
-    for name, case in cases.items():
-        if name.startswith(wanted):
-            try:
-                ratios.append(case())
-            except (FileNotFoundError, ImportError) as missing:
-                print(f"\n{name}: skipped. {missing}")
-    if len(ratios := [ratio for ratio in ratios if ratio]) > 1:
+        parser.error("unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE: they slow NumPy, and so the peers")
+    comparisons = {}
+    for name in (name for name in cases if name.startswith(tuple(options.cases) or "")):
+        try:
+            if isinstance(outcome := cases[name](), Comparison):
+                comparisons[name] = outcome
+        except (FileNotFoundError, ImportError) as missing:
+            print(f"\n{name}: skipped. {missing}")
+    if len(ratios := [comparison.ratio for comparison in comparisons.values()]) > 1:
         mean = np.exp(np.mean(np.log(ratios)))
         print(f"\nOver {len(ratios)} cases: geometric mean {mean:.1f}×, least {min(ratios):.1f}×")
+    if options.chart:
+        from benchmarks.chart import draw
+
+        draw(comparisons, options.chart)
 
 
 def rmse(predicted, actual):

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ def on_disk(n_rows=10_000_000, n_features=100):
         np.save(file := Path(folder) / "X.npy", data.X_train)
         task = Task(data._replace(X_train=np.load(file, mmap_mode="r")), Gaussian(10.0), 1e-6, 512)
         loaded = task._replace(data=data)
-        ratio = compare(
+        comparison = compare(
             f"on_disk: {n_rows:,} × {n_features}, centers=512",
             {
                 "mapped, max_memory=1GB": lambda: contenders.ours(task, max_memory="1GB"),
@@ -28,7 +29,7 @@ def on_disk(n_rows=10_000_000, n_features=100):
                 "in memory, no bound": lambda: contenders.ours(loaded),
             },
         )
-    print(f"  The mapped file runs at {ratio:.0%} of the best speed in memory.")
+    print(f"  The mapped file runs at {comparison.ratio:.0%} of the best speed in memory.")
 
 
 def hdf5(n_rows=2_000_000, n_features=28):
@@ -55,23 +56,23 @@ def cluster(n_rows=2_000_000):
 
     task = Task(datasets.synthetic(n_rows, 9), Gaussian(2.0), 1e-6, 4096)
     local = measure(lambda: contenders.ours(task, n_jobs=2))
-    print(
-        f"\ncluster: {n_rows:,} × 9, centers=4096\n  two local threads {local.seconds:6.2f} s  error {local.error:.5f}"
-    )
-    model, environment = contenders.regressor(task, n_jobs=2), os.environ.copy()
+    print(f"\ncluster: {n_rows:,} × 9, centers=4096")
+    print(f"  two local threads     {local.seconds:6.2f} s  error {local.error:.5f}")
+    model, environment = contenders.regressor(task), os.environ.copy()
     for n_workers in (1, 2):
         options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
         with LocalCluster(n_workers=n_workers, **options) as workers, Client(workers) as client:
+            warnings.filterwarnings("ignore", "Sending large graph")
             X, y = client.persist([da.from_array(A, n_rows // 8) for A in task.data[:2]])
             wait([X, y])
             client.rebalance()
-            model.fit(X[::40], y[::40])  # Loads the compiled code on each worker.
+            model.fit(X[::100], y[::100])  # Loads the compiled code on each worker.
             began = time.perf_counter()
             model.fit(X, y)
             seconds = time.perf_counter() - began
         error = rmse(model.predict(task.data.X_test), task.data.y_test)
         print(
-            f"  {n_workers} × one-thread worker {seconds:6.2f} s  error {error:.5f}  {model.n_iter_} iterations",
+            f"  {n_workers} × one-thread worker {seconds:6.2f} s  error {error:.5f}",
             flush=True,
         )
     os.environ.clear()

@@ -121,7 +121,8 @@ def choice(name, *shape, **options):
     seconds = [measure(partial(contenders.ours, task, solver=solver)).seconds for solver in solvers]
     best = int(np.argmin(seconds[1:])) + 1
     print(
-        f"\n{describe(name, task)}\n  auto takes {seconds[0]:.3g} s, {seconds[0] / seconds[best]:.2f}× the time of {solvers[best]}"
+        f"\n{describe(name, task)}\n  auto takes {seconds[0]:.3g} s, "
+        f"{seconds[0] / seconds[best]:.2f}× the time of {solvers[best]}"
     )
 
 

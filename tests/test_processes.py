@@ -43,7 +43,8 @@ def test_small_fits_import_no_compiler_and_no_extra():
         import sys, numpy as np, wellposed
         X = np.random.default_rng(0).random((400, 3))
         wellposed.KernelRegressor().fit(X, X[:, 0]).predict(X)
-        print(sorted({"numba", "torch", "triton", "dask", "matplotlib", "typer", "duckdb"} & sys.modules.keys()))
+        heavy = {"numba", "torch", "triton", "dask", "matplotlib", "typer", "duckdb"}
+        print(sorted(heavy & sys.modules.keys()))
     """
     assert finish(start(textwrap.dedent(code))).strip() == "[]"
 
@@ -95,8 +96,8 @@ def test_ctrl_c_ends_a_long_fit_and_keeps_the_earlier_model():
         model = KernelRegressor(Laplacian(1.0), penalty=1e-5, centers=300).fit(X, X[:, 0])
         before = model.predict(X[:9])
         try:
-            model.set_params(centers="all", solver="landweber", max_iter=10**6, early_stopping=False, verbose=True)
-            model.fit(X, X[:, 1])
+            model.set_params(centers="all", solver="landweber", max_iter=10**6, early_stopping=False)
+            model.set_params(verbose=True).fit(X, X[:, 1])
         except KeyboardInterrupt:
             print("kept:", (model.predict(X[:9]) == before).all())
     """

@@ -10,6 +10,7 @@ import dask
 import numpy as np
 
 from wellposed.cluster import worker
+from wellposed.cluster.basis import SharedBasis
 from wellposed.cluster.rows import ShardedRows, constant
 from wellposed.data.rows import Array, Points, Rows
 from wellposed.engines.base import Basis, Engine, KernelMatrix, Link, Precision, Pullback, Symmetric
@@ -19,9 +20,9 @@ from wellposed.kernels import Kernel
 class ClusterEngine(Engine):
     """Products with sharded rows run on the workers. All that has only M rows runs on `local`."""
 
-    def __init__(self, local: Engine, rows: ShardedRows, options: dict[str, Any], speedup: float) -> None:
-        """`options` select each worker's engine. Together they are `speedup` times as fast as `local`."""
-        self._local, self._client, self._options, self._speedup = local, rows.client, options, speedup
+    def __init__(self, local: Engine, rows: ShardedRows, options: dict[str, Any]) -> None:
+        """`options` select each worker's engine."""
+        self._local, self._rows, self._client, self._options = local, rows, rows.client, options
         self.memory, self.memory_name = local.memory, local.memory_name
         self._fit = uuid.uuid4().hex
 
@@ -39,12 +40,15 @@ class ClusterEngine(Engine):
             self._options,
             entries=X.shape[0] * Z.shape[0],
             rows_each=X.shape[0] / X.n_workers,
+            memory=X.worker_memory,
             keeps=cache_bytes > 0 and X.client is not None,
         )
         return ShardedMatrix(X, order)
 
     def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:
-        return self._local.basis(kernel, Z, exact=exact)
+        if exact or self._client is None:
+            return self._local.basis(kernel, Z, exact=exact)
+        return SharedBasis(self._local, self._rows, kernel, Z, self._options)
 
     def symmetric(self, matrix: Array) -> Symmetric:
         return self._local.symmetric(matrix)
@@ -56,7 +60,7 @@ class ClusterEngine(Engine):
         return self._local.flop_seconds(precision)
 
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
-        return self._local.entry_seconds(n_features, n_outputs, precision) / self._speedup
+        return self._local.entry_seconds(n_features, n_outputs, precision)
 
     def expect(self, entries: int) -> None:
         self._local.expect(entries)

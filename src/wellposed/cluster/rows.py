@@ -1,5 +1,6 @@
 """Rows that stay in shards on Dask's workers."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -32,8 +33,9 @@ def as_array(collection: Any, *, lengths: bool) -> Any:
 class ShardedRows:
     def __init__(self, array: Any) -> None:
         self.shape, self.client = tuple(array.shape), active_client()
-        threads = {} if self.client is None else self.client.nthreads()
-        self.n_workers, self.n_threads = max(1, len(threads)), max(1, sum(threads.values()))
+        workers = [] if self.client is None else self.client.scheduler_info(n_workers=-1)["workers"].values()
+        self.n_workers, self.n_threads = max(1, len(workers)), max(1, sum(w["nthreads"] for w in workers))
+        self.worker_memory = min((w["memory_limit"] or math.inf for w in workers), default=math.inf)
         count = len(array.chunks[0])
         wanted = max(4 * self.n_threads, int(array.nbytes // _SHARD_BYTES))
         if count < self.n_threads or (count > 4 * wanted and len(array) < count * _SHORT_SHARD):

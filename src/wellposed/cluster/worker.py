@@ -1,8 +1,6 @@
 """What runs on a worker. Its cache only saves time: any task can run anywhere, any number of times."""
 
-import sys
 import threading
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +25,7 @@ class Order:
     options: dict[str, Any]  # For `select_engine`.
     entries: int  # Of the whole matrix.
     rows_each: float  # The rows among which a worker shares out its cache.
+    memory: float  # A worker's limit.
     keeps: bool  # Whether a worker should hold on to its shards' matrices.
 
 
@@ -57,7 +56,6 @@ def forget(fit: str) -> None:
 
 
 def _matrix(order: Order, index: int, shard: Array) -> KernelMatrix:
-    limit = _memory_limit()
     with _lock:
         orders = _prepared.setdefault(order.fit, {})
         prepared = orders.pop(order.name, None)
@@ -69,7 +67,7 @@ def _matrix(order: Order, index: int, shard: Array) -> KernelMatrix:
         while len(orders) > _MOST_ORDERS:
             del orders[next(iter(orders))]
         if (matrix := prepared.matrices.get(index)) is None:
-            cache = min(prepared.engine.memory, limit or sys.maxsize) / 4 * len(shard) / order.rows_each
+            cache = min(prepared.engine.memory, order.memory) / 4 * len(shard) / order.rows_each
             matrix = prepared.engine.matrix(
                 order.kernel,
                 shard,
@@ -80,9 +78,3 @@ def _matrix(order: Order, index: int, shard: Array) -> KernelMatrix:
             if order.keeps:
                 prepared.matrices[index] = matrix
         return matrix
-
-
-def _memory_limit() -> int | None:
-    with suppress(KeyError, ValueError):
-        return sys.modules["distributed"].get_worker().memory_manager.memory_limit
-    return None

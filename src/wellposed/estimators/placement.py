@@ -10,7 +10,6 @@ from wellposed.cluster import is_dask
 from wellposed.data.rows import Array, Rows, row_width
 from wellposed.engines import cuda, select_engine
 from wellposed.engines.base import Engine
-from wellposed.engines.cpu.threads import thread_count
 from wellposed.engines.cuda.tensors import TensorRows, like
 from wellposed.estimators.inputs import check_block, check_inputs, check_lazy_inputs
 from wellposed.kernels import Custom, Precomputed
@@ -27,13 +26,12 @@ def fitting_engine(estimator: Any, X: Rows, kernel: Any, centers: Any) -> Engine
 
     assert isinstance(X, ShardedRows)
     if X.client is None:
-        return ClusterEngine(select_engine(work=work, **options), X, options, speedup=1)
+        return ClusterEngine(select_engine(work=work, **options), X, options)
     # The client needs no card of its own. A worker runs a task on each of its threads.
     local = select_engine(
         work=work, **options | {"device": "auto" if _wants_gpu(estimator) else options["device"]}
     )
-    speedup = X.n_threads / thread_count(estimator.n_jobs)
-    return ClusterEngine(local, X, options | {"n_jobs": 1}, speedup)
+    return ClusterEngine(local, X, options | {"n_jobs": 1})
 
 
 def for_rows(estimator: Any, X: Any, function: Callable[[Rows, Engine], Any]) -> Any:

@@ -21,8 +21,10 @@ class HostSymmetric(Symmetric):
         self._diagonal = lower.diagonal().copy()
 
     def dense(self) -> Array:
-        half = np.tril(self._lower.T if self._mirrored else self._lower, -1)
-        matrix = half + half.T
+        lower, size = self._lower.T if self._mirrored else self._lower, len(self._lower)
+        matrix = np.empty((size, size))
+        for half in (matrix, matrix.T):
+            triangles.assign(half, lower, self._threads)
         np.fill_diagonal(matrix, self._diagonal)
         return matrix
 
