@@ -101,15 +101,14 @@ def small_data(options):
 
 
 def selectors(options):
-    for name in ("kin40k", "protein", "pol"):
+    for name in ("kin40k", "protein"):
         split = datasets.load(name)
         tuned = KernelRegressor(centers=2048, random_state=0).fit(split.X_train, split.y_train)
         for kind in (centers.Uniform, centers.LeverageScores, centers.PivotedCholesky, centers.KMeans):
             model = KernelRegressor(tuned.kernel_, penalty=tuned.penalty_, centers=kind(2048), random_state=0)
             seconds = timed_fit(model, split)
-            print(
-                f"{name}, {kind.__name__}: RMSE {rmse(model.predict(split.X_test), split):.4f} in {seconds:.1f} s"
-            )
+            error = rmse(model.predict(split.X_test), split)
+            print(f"{name}, {kind.__name__}: RMSE {error:.4f} in {seconds:.1f} s")
 
 
 def main():

@@ -4,7 +4,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy import sparse
@@ -49,7 +49,8 @@ class Descent:
         unit = surface.by_kind(0.7, 2.0, 1.0, 0.3)
         seen = [(np.inf, np.zeros(surface.size))]
 
-        def objective(scaled: Array) -> tuple[float, Array]:
+        @cache
+        def objective(*scaled: float) -> tuple[float, Array]:
             if len(seen) > evaluations or time.monotonic() > self.deadline:
                 raise TimeoutError
             theta = scaled * unit
@@ -59,9 +60,9 @@ class Descent:
 
         bounds = np.column_stack(surface.bounds) / unit[:, None]
         with suppress(TimeoutError, np.linalg.LinAlgError):
-            first = abs(objective(np.zeros(surface.size))[1]).max() + 1e-9
+            first = abs(objective(*np.zeros(surface.size))[1]).max() + 1e-9
             minimize(
-                lambda scaled: tuple(part / first for part in objective(scaled)),
+                lambda scaled: tuple(part / first for part in objective(*scaled)),
                 np.zeros(surface.size),
                 jac=True,
                 method="L-BFGS-B",

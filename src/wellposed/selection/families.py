@@ -13,7 +13,7 @@ from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, b
 from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import self_statistic
 from wellposed.selection.descent import FEW_ROWS, Descent
-from wellposed.selection.judge import Judge, Verdict
+from wellposed.selection.judge import WORTHWHILE, Judge, Verdict
 from wellposed.selection.surface import Candidate
 
 _MOST_MAPPED_FEATURES = 300
@@ -67,15 +67,20 @@ class Tournament:
         for length in lengths[1:]:
             self._challenge(Candidate(family(length), self.best.candidate.ridge))
         common = each = self.best.candidate
-        if not sparse.issparse(sample.X) and 1 < d <= n / 2:
+        dense, any_family = not sparse.issparse(sample.X) and d > 1, name not in builtin.BY_NAME
+        if dense and d <= n / 2:
             each = self._challenge(common._replace(freedom="each"))
-            if d * d <= n / 2 if few else d <= _MOST_MAPPED_FEATURES:
-                self._challenge(each._replace(freedom="map"))
-        if name not in builtin.BY_NAME:
+        maps = dense and (d * d <= n / 2 if few else d <= _MOST_MAPPED_FEATURES)
+        if maps and not self.overlaps:
+            self._challenge(each._replace(freedom="map"))
+        if any_family:
             self._try_smoothness()
-            smooth = isinstance(self.best.candidate.kernel, Gaussian)
-            if not (smooth or sparse.issparse(sample.X)) and 1 < d <= _MOST_CITYBLOCK_FEATURES:
-                self._try_cityblock(common, each)
+        # A map flatters a rough family on the rows that it was fitted to, so there the family comes first.
+        if maps and self.overlaps:
+            self._challenge(self.best.candidate._replace(freedom="map"))
+        rough = not isinstance(self.best.candidate.kernel, Gaussian)
+        if any_family and dense and rough and d <= _MOST_CITYBLOCK_FEATURES:
+            self._try_cityblock(common, each)
         return self.best
 
     def _try_smoothness(self) -> None:
@@ -104,7 +109,7 @@ class Tournament:
                 self.tell(
                     verdict := self.judge(candidate) if self.judge.fixed_ridge else self.judge.path(candidate)
                 )
-                if not self.judge.prefers(verdict, self.best, margin=0.5):
+                if not self.judge.prefers(verdict, self.best, margin=0.5, handicap=WORTHWHILE):
                     break
                 self.best = verdict
             if self.best is not start:

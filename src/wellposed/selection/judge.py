@@ -16,6 +16,8 @@ from wellposed.selection.trials import Outcome, Trials
 _WIDE_PATH = 10.0 ** np.arange(-9, 3.1, 1 / 3)
 _NARROW_PATH = 4.0 ** np.arange(-2, 3)
 _MOST_EXTENSIONS = 2
+# A smaller ratio of errors is not worth more search, or more centres.
+WORTHWHILE = 1.003
 
 
 class Verdict(NamedTuple):
@@ -57,7 +59,7 @@ class Judge:
             verdict = self._weigh(candidate, candidate.ridge * _NARROW_PATH)
             candidate, (first, second, *_, before_last, last) = verdict.candidate, verdict.errors
             gain = {0: second - first, len(_NARROW_PATH) - 1: before_last - last}.get(verdict.chosen, 0.0)
-            if gain <= 0.002 * abs(verdict.error):
+            if gain <= (WORTHWHILE - 1) * abs(verdict.error):
                 break
         return verdict
 

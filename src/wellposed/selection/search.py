@@ -17,7 +17,7 @@ from wellposed.parameters import is_auto
 from wellposed.selection.centers import Request, Residuals, Selector, Uniform, uniform_centers
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.families import Tournament, dot_kernels, scalings
-from wellposed.selection.judge import Judge, Verdict
+from wellposed.selection.judge import WORTHWHILE, Judge, Verdict
 from wellposed.selection.samples import feature_scales, merge_copies, read_sample
 from wellposed.selection.settings import Settings
 from wellposed.selection.sizes import sample_rows
@@ -31,8 +31,6 @@ _LEAST_ROWS = 4
 # A fit with M centres resolves about as much as an exact fit to this many times M rows.
 _RESOLVED_ROWS = 3
 _MOST_FOLDS = 5
-# More centres than a trial had are used only if halving its centres costs this share of the error.
-_WORTHWHILE_GAIN = 0.003
 
 
 @dataclasses.dataclass
@@ -92,7 +90,9 @@ class Search:
         best = tournament.run(kernel, scalings(self.sample.X, self._spreads))
         if len(best.ridges) == 1 and self.given_ridge is None:
             self._tell(best := self.judge.path(best.candidate))
-        if self._user_validates or self.settings.scoring or (self._spreads is None and not self.few):
+        # The descent's own criterion says less about the right length in these cases.
+        unusual = self._user_validates or self.settings.scoring or not self.settings.fit_intercept
+        if unusual or (self._spreads is None and not self.few):
             tournament.best = best
             best = tournament.stretch()
         return best
@@ -109,10 +109,10 @@ class Search:
         """Move the centres to where the fit is bad, if that helps, and drop those that would gain nothing."""
         selector: Selector = Residuals(model=verdict.outcome.models[verdict.chosen], errors=self.judge.errors)
         moved = self._with_centers(verdict, selector, self.trial_count)
-        if self.judge.prefers(moved, verdict, margin=1.0):
+        if self.judge.prefers(moved, verdict, margin=1.0, handicap=WORTHWHILE):
             return moved, dataclasses.replace(selector, count=self.count)
         fewer = self._with_centers(verdict, Uniform(), self.trial_count // 2)
-        gains = fewer.error - verdict.error >= _WORTHWHILE_GAIN * abs(verdict.error)
+        gains = fewer.error - verdict.error >= (WORTHWHILE - 1) * abs(verdict.error)
         return verdict, Uniform(
             self.count if gains or self.count < 2 * self.trial_count else self.trial_count
         )

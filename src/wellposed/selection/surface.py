@@ -8,13 +8,14 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array
+from wellposed.data.rows import Array, slices
 
 # What is learned: one factor on all the lengths, a length for each feature, or a linear map as well.
 Freedom = Literal["common", "each", "map"]
 
 # Farther apart than this, kernel values are nil, and would slow the arithmetic as subnormal numbers.
 _FARTHEST = {"sqeuclidean": 150.0, "cityblock": 30.0}
+_STRIP_ENTRIES = 2**13
 
 
 class Candidate(NamedTuple):
@@ -84,12 +85,16 @@ class Surface:
             points = points - np.median(points, axis=0)
             statistic = squareform(pdist(points, "cityblock")) if cityblock else _squared_distances(points)
         np.minimum(statistic, _FARTHEST[self.kernel.statistic], out=statistic)
-        covariance = self.kernel.formula(statistic, np)
-        covariance += 1.0  # A prior on the intercept.
+        covariance, formula = np.empty_like(statistic), self.kernel.formula
+        # In strips, the formula's temporaries stay in the cache.
+        strips = slices(len(rows), 1 + _STRIP_ENTRIES // len(rows))
+        for strip in strips:
+            covariance[strip] = formula(statistic[strip], np) + 1.0  # The 1 is a prior on the intercept.
         covariance.flat[:: len(rows) + 1] += ridge * self.noise[rows]
         value, derivative = criterion(covariance)
         by_ridge = ridge * derivative.diagonal() @ self.noise[rows]
-        derivative *= self.kernel.formula.slope(statistic, np)
+        for strip in strips:
+            derivative[strip] *= formula.slope(statistic[strip], np)
         gradient = [[power * np.vdot(derivative, statistic), by_ridge]]
         if self.start.freedom != "common" and cityblock:
             pairs = 2 * squareform(derivative, checks=False)
