@@ -4,6 +4,7 @@ import dataclasses
 import os
 import weakref
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -99,8 +100,8 @@ class KernelEstimator(BaseEstimator, ABC):
             model, result = fit(
                 settings, data, engine, previous=previous, journal=checkpoint.journal(settings)
             )
-            with blas_threads(1):
-                self._calibrate(tuned, data, engine)
+        with nullcontext() if tuned.held_out is None else blas_threads(1):
+            self._calibrate(tuned, data, engine)
         if precomputed:
             model = dataclasses.replace(model, kernel=Precomputed())
         if result.path is None:
@@ -109,10 +110,10 @@ class KernelEstimator(BaseEstimator, ABC):
         self.validation_error_ = tuned.error
 
     def _settings(self, data: Dataset, flat: bool, y: Any, groups: Any) -> Settings:
-        settings = Settings.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
+        settings = Settings.from_params(vars(self), data.n_features, data.n_outputs)
         validation, classes = self.validation, getattr(self, "classes_", None)
         if isinstance(validation, tuple | list) and len(validation) == 2:
-            validation = self._validation_rows(*validation)
+            validation = self._validation_rows(*validation).in_memory()
             if validation.n_outputs != data.n_outputs:
                 raise ValueError(
                     f"validation has {validation.n_outputs} outputs, but y has {data.n_outputs}."

@@ -17,7 +17,7 @@ from wellposed.kernels import Kernel, Linear
 # Up to here the covariance of the features is cheap to estimate, and small enough to store.
 _FEW_CENTERS = 256
 MOST_LINEAR_FEATURES = 2048
-_COVARIANCE_ROWS = 8192
+_COVARIANCE_ROWS = 2048
 _BLOCK_ENTRIES = 2**23
 
 
@@ -49,7 +49,7 @@ class Posterior:
                 posterior.shares = weights[weights > 0] / weights.sum()
         elif centers.shape[0] <= max(_FEW_CENTERS, data.n_features * spans):
             basis = engine.basis(kernel, centers, exact=True)
-            sample = data.sample(max(_COVARIANCE_ROWS, 4 * centers.shape[0]), np.random.default_rng(0))
+            sample = data.sample(max(_COVARIANCE_ROWS, 8 * centers.shape[0]), np.random.default_rng(0))
             inputs = Dataset(sample.X, np.zeros((sample.n_rows, 1)), sample.weights)
             values, vectors = linalg.eigh(basis.covariance(inputs, np.float64, centered=False).matrix.dense())
             posterior.spectrum = values.clip(np.finfo(float).tiny)

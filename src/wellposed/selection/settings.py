@@ -11,7 +11,7 @@ from sklearn.utils import check_array, check_random_state
 from wellposed import solvers
 from wellposed.data.rows import as_points
 from wellposed.kernels import Custom, Kernel, Precomputed, builtin
-from wellposed.parameters import check_choice, check_count, check_positive, is_auto
+from wellposed.parameters import check_choice, check_count, check_positive, is_auto, is_count
 from wellposed.selection.centers import Selector
 
 
@@ -123,6 +123,8 @@ def _solver(solver: Any) -> Any:
 
 
 def _seed(random_state: Any) -> int:
+    if is_count(random_state, least=0) and random_state < 2**32:
+        return int(random_state)
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31 - 1))
     return int(check_random_state(random_state).randint(2**31 - 1))
