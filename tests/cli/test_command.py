@@ -143,6 +143,13 @@ def test_ordered_rows_are_tested_on_the_last(run, write):
     assert facts["rows"] == 100
 
 
+def test_labels_that_look_like_decimals_keep_their_spelling(run, write):
+    write("t.csv", [["x", "y"], *([n % 2 + n / 100, ["1.1", "1.10"][n % 2]] for n in range(30))])
+    run("fit", "t.csv", "-t", "y", "--task", "classification", "-o", "m.wp")
+    assert run("predict", "m.wp", "t.csv").rows[1:3] == [["1.1"], ["1.10"]]
+    assert json.loads(run("evaluate", "m.wp", "t.csv", "--json").out)["accuracy"] == 1
+
+
 def test_weights(run, write):
     write("t.csv", [["x", "w", "y"], *([n // 2 % 5, 1 + 2 * (n % 2), 4 * (n % 2)] for n in range(40))])
     run("fit", "t.csv", "-t", "y", "--weight", "w", "--task", "regression", "-o", "m.wp", *GIVEN)

@@ -21,7 +21,7 @@ from wellposed.tables.workspace import InputError, Workspace
 
 def encode(path, target="price", memory=10**9, **hints):
     with Workspace(memory, **hints) as workspace:
-        table = read(path, workspace, [target])
+        table = read(path, workspace, [target], numeric=None)
         y = read_target(table, [target])
         _, X = learn_table_encoding(table, y, len(y.rows), {}, np.random.default_rng(0))
         return np.column_stack([X, y.y])

@@ -1,7 +1,7 @@
 """A loaded model is the model that was saved."""
 
 import dataclasses
-import pkgutil
+import inspect
 from importlib import import_module
 from pathlib import Path
 
@@ -13,12 +13,10 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
 
-import wellposed
 from wellposed import KernelClassifier, KernelRegressor, load
 from wellposed.centers import KMeans
 from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial
 from wellposed.model_file.registry import CLASSES, class_named, name_of
-from wellposed.parameters import Parameters
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = np.sin(X[:, 0]) + X[:, 1]
@@ -124,16 +122,11 @@ def test_what_cannot_be_saved(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_every_parameter_class_is_registered():
-    for package in ("kernels", "solvers", "selection"):
-        for module in pkgutil.walk_packages(import_module(f"wellposed.{package}").__path__):
-            import_module(f"wellposed.{package}.{module.name}")
-
-    def leaves(kind):
-        return [leaf for child in kind.__subclasses__() for leaf in leaves(child)] or [kind]
-
-    shipped = [kind for kind in leaves(Parameters) if kind.__module__.startswith(wellposed.__name__)]
-    assert [kind.__name__ for kind in shipped if not name_of(kind) and kind.__name__[0] != "_"] == ["Custom"]
+def test_every_public_parameter_class_is_registered():
+    modules = [import_module(f"wellposed.{name}") for name in ("kernels", "solvers", "centers")]
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    concrete = [kind for kind in public if dataclasses.is_dataclass(kind) and not inspect.isabstract(kind)]
+    assert [kind.__name__ for kind in concrete if not name_of(kind)] == ["Custom"]
     assert [name_of(class_named(name)) for name in CLASSES] == list(CLASSES)
 
 

@@ -30,7 +30,10 @@ def fit(flags: Flags) -> None:
     if flags.report and flags.holdout == 0:
         raise ValueError("--report needs held-out rows, so --holdout cannot be 0")
     with _workspace(flags) as workspace:
-        data = read(flags.data, workspace, flags.target or [], training=True)
+        needs_text = flags.categorical or flags.dates or flags.task == "classification"
+        data = read(
+            flags.data, workspace, flags.target or [], numeric=[] if needs_text else None, training=True
+        )
         model, held_out = train(data, flags, _resources(flags))
         model.save(flags.output)
         if flags.report and held_out:

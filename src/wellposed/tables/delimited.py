@@ -8,6 +8,7 @@ from pathlib import Path
 import duckdb
 
 from wellposed.tables.database import file_literal, first_line, literal
+from wellposed.tables.kinds import is_code
 from wellposed.tables.layout import Layout, find_layout
 from wellposed.tables.names import counted, key, tidy
 from wellposed.tables.numbers import decimal_mark
@@ -19,7 +20,7 @@ _TOTALS = {"total", "totals", "grand total", "sum"}
 
 
 def read_delimited(
-    path: Path, name: str, workspace: Workspace, wanted: Sequence[str], numeric: Sequence[str]
+    path: Path, name: str, workspace: Workspace, wanted: Sequence[str], numeric: Sequence[str] | None
 ) -> Table:
     layout = find_layout(path, name, wanted)
     table = Table(name, workspace, layout.names, layout)
@@ -40,13 +41,17 @@ def read_delimited(
     return table
 
 
-def _plain_columns(layout: Layout, head: list[list[str]], numeric: Sequence[str]) -> set[int]:
+def _plain_columns(layout: Layout, head: list[list[str]], numeric: Sequence[str] | None) -> set[int]:
     """The `numeric` columns that DuckDB can convert as it reads, which halves the time."""
-    keys = set(map(key, numeric))
+    keys = set(map(key, numeric or []))
+
+    def is_numeric(name: str, cells: Sequence[str]) -> bool:
+        return key(name) in keys if numeric is not None else decimal_mark(cells) == "." and not is_code(name)
+
     columns = {
         column: cells
         for column, cells in enumerate(zip(*head, strict=False))
-        if key(layout.names[column]) in keys and all(map(_PLAIN_NUMBER.fullmatch, cells))
+        if is_numeric(layout.names[column], cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
     }
     has_point = decimal_mark(cell for cells in columns.values() for cell in cells) == "."
     return set(columns) if has_point and layout.separator != ";" else set()

@@ -26,12 +26,13 @@ def read(
     workspace: Workspace,
     wanted: Sequence[str] = (),
     *,
-    numeric: Sequence[str] = (),
+    numeric: Sequence[str] | None = (),
     training: bool = False,
 ) -> Data:
     """Open a path, a data frame or an array.
 
-    The `wanted` column names help to find a header. The text of `numeric` columns need not be kept.
+    The `wanted` column names help to find a header. The text of `numeric` columns need not be kept;
+    None stands for all that hold plain decimals.
     """
     if isinstance(source, np.ndarray) or sparse.issparse(source):
         return Arrays("the array", workspace, source)

@@ -54,7 +54,8 @@ def read_target(
         raise InputError(f"{data.name}: classification takes one target, not {y.shape[1]}")
     if task == "classification" and isinstance(data, Table) and classes is None and y.dtype.kind == "f":
         column = data.find(names[0])
-        if any(re.match(r"0\d", cell) for cell in data.samples[column]):  # The label 007 is not 7.
+        # Labels such as 007 and 1.10 keep their spelling.
+        if not _whole(y) or any(re.match(r"0\d", cell) for cell in data.samples[column]):
             y = _labels(data, column, None)[0][rows]
     if task == "classification" and y.dtype.kind == "f":
         y = y.astype(np.int64) if _whole(y) else y.astype(str)
