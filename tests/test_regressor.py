@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
@@ -84,6 +85,26 @@ def test_forced_float32_says_when_it_stalls():
     with pytest.warns(ConvergenceWarning, match="Rounding"):
         assert model.fit(X, y).result_.status == "stalled"
     assert model.score(X, y) > 0.9
+
+
+def test_forced_float32_never_returns_noise():
+    X, y = smooth_problem(5000)
+    model = KernelRegressor(Gaussian(3.0), penalty=1e-8, centers=200, solver="falkon", precision="float32")
+    with pytest.warns(LinAlgWarning, match="float32 cannot resolve"):
+        assert model.fit(X, y).score(X, y) > 0.97
+
+
+def test_a_penalty_lost_beside_huge_kernel_values_is_reported():
+    X, y = smooth_problem(500)
+    with pytest.warns(LinAlgWarning, match="scale the features"):
+        KernelRegressor(Polynomial(2), penalty=1e-6, centers=50).fit(X + 1000, y)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_targets_beyond_the_range_of_squares_are_refused(scale):
+    X, y = smooth_problem(20)
+    with pytest.raises(ValueError, match="Change its unit"):
+        KernelRegressor().fit(X, scale * y)
 
 
 @pytest.mark.parametrize(("n", "solver", "atol"), [(200, "auto", 1e-9), (3100, "falkon", 1e-3)])

@@ -72,6 +72,11 @@ class Symmetric(ABC):
     def inverse(self, penalty: float) -> LinearMap:
         """Multiplication by (C + λ I)⁻¹, with λ raised if rounding demands it: a preconditioner."""
 
+    def inverse_form(self, penalty: float) -> LinearMap:
+        """From the columns b of a matrix to each bᵀ (C + λ I)⁻¹ b, with λ as in `inverse`."""
+        inverse = self.inverse(penalty)
+        return lambda B: np.einsum("ij,ij->j", B, inverse(B))
+
 
 class Covariance(NamedTuple):
     """Weighted means over some rows, of their features φ and targets y."""

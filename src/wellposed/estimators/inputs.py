@@ -74,7 +74,8 @@ def check_targets(y: Any, n_rows: int) -> Rows:
     _require(y)
     rows = _column_source(y, "y", (1, 2))
     check_length(rows, "y", n_rows)
-    check_finite(rows, "y")
+    if not 1e-140 < (largest := max(scan(rows, _largest_target)) or 1.0) < 1e140:
+        raise ValueError(f"y reaches {largest:g}, whose square float64 cannot hold. Change its unit.")
     return rows
 
 
@@ -130,6 +131,11 @@ def check_block(block: Points, first_row: int | None, name: str, columns: Array 
     where = f"row {row} of a partition" if first_row is None else f"row {first_row + row}"
     where += "".join(f", column {c if columns is None else repr(columns[c])}" for c in column)
     raise ValueError(f"{name} contains {'NaN' if np.isnan(values.flat[first]) else 'infinity'} at {where}.")
+
+
+def _largest_target(block: Array, first_row: int) -> float:
+    check_block(block, first_row, "y")
+    return max(float(block.max()), -float(block.min()))
 
 
 def _check_weight_block(block: Array, first_row: int) -> bool:

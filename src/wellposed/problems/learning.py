@@ -1,16 +1,19 @@
 """What the exact and the Nyström problem share: scaled data, and the choice of arithmetic."""
 
+import warnings
 from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import LinAlgWarning
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine, KernelMatrix, Precision
 from wellposed.engines.cpu.engine import COMPILE_ENTRIES
 from wellposed.kernels import Kernel
+from wellposed.kernels.base import FormulaKernel
 from wellposed.problems.base import Problem
 from wellposed.problems.model import Model, multiply
 
@@ -60,11 +63,19 @@ class LearningProblem(Problem):
     @cached_property
     def precision(self) -> Precision:
         """The arithmetic of products with K."""
-        if self.allowed_precision != "auto":
-            return np.float32 if self.allowed_precision == "float32" else np.float64
+        asked = self.allowed_precision == "float32"
         large = self.data.n_rows * self.centers.shape[0] > COMPILE_ENTRIES
-        fast = large and self.kernel.suits_float32(self.centers) and self._float32_resolves()
-        return np.float32 if fast else np.float64
+        if self.allowed_precision == "float64" or not (asked or large):
+            return np.float64
+        if self.kernel.suits_float32(self.centers) and self._float32_resolves():
+            return np.float32
+        if asked and isinstance(self.kernel, FormulaKernel):
+            warnings.warn(
+                "float32 cannot resolve this kernel at this penalty, so the fit runs in float64.",
+                LinAlgWarning,
+                stacklevel=2,
+            )
+        return np.float64
 
     @property
     def cache_bytes(self) -> int:
@@ -94,6 +105,9 @@ class LearningProblem(Problem):
     def mean_diagonal(self) -> float:
         """The typical k(x, x), which is the sum of G's eigenvalues before centring."""
         return float(self.kernel.diagonal(self.data.sample(256, self.rng(9)).X[:]).mean())
+
+    def raise_negligible_penalty(self) -> None:
+        """Give Tikhonov's method the least penalty that keeps it from fitting rounding error."""
 
     def rounding(self, largest: Array) -> Array:
         """Centring takes away most of a wide kernel, and none of its error."""

@@ -8,15 +8,15 @@ from scipy import sparse
 
 from wellposed.data.rows import Array, Points, Rows, blocks, row_width, slices
 from wellposed.engines.base import Engine, Precision
-from wellposed.engines.cpu.engine import COMPILE_ENTRIES
 from wellposed.kernels import Kernel
 from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import Anchors
 
 # Below this many multiply-adds, an engine's threads and packing cost more than they save.
 _TINY_WORK = 2**21
-# "auto" predicts in float32 if that moves no probed prediction by more than this share of their spread.
-_FLOAT32_TOLERANCE = 1e-5
+_LARGE_WORK = 2**31
+# A large batch is predicted in float32 if no probed row moves by more than this share of their spread.
+_FLOAT32_TOLERANCE = {"auto": 1e-5, "float32": 1e-2}
 _PROBE_ROWS = 256
 _PREPARED_VALUES = 2**24
 
@@ -31,12 +31,12 @@ class Model:
     intercept: Array
 
     def predict(self, X: Rows, engine: Engine, precision: str = "auto") -> Array:
-        entries = X.shape[0] * len(self.coefficients)
-        if isinstance(self.kernel, FormulaKernel) and entries * (20 + row_width(X)) <= _TINY_WORK:
+        work = X.shape[0] * len(self.coefficients) * (20 + row_width(X))
+        if isinstance(self.kernel, FormulaKernel) and work <= _TINY_WORK:
             return self._anchors.evaluate(self.kernel.formula, X[:]) @ self.coefficients + self.intercept
-        if precision == "auto" and entries > 16 * COMPILE_ENTRIES and X.shape[0] > 16 * _PROBE_ROWS:
-            precision = "float32" if self._float32_suffices(X, engine) else "float64"
-        predictions = self._product(X, engine, np.float32 if precision == "float32" else np.float64)
+        worth_probing = precision != "float64" and work > _LARGE_WORK and X.shape[0] > 16 * _PROBE_ROWS
+        fast = worth_probing and self._float32_suffices(X, engine, _FLOAT32_TOLERANCE[precision])
+        predictions = self._product(X, engine, np.float32 if fast else np.float64)
         predictions += self.intercept
         return predictions
 
@@ -61,7 +61,7 @@ class Model:
         product *= scale
         return product
 
-    def _float32_suffices(self, X: Rows, engine: Engine) -> bool:
+    def _float32_suffices(self, X: Rows, engine: Engine, tolerance: float) -> bool:
         if not (isinstance(self.kernel, FormulaKernel) and self.kernel.statistic != "dot"):
             return False  # A dot product has no bound, so that a few rows say nothing of the others.
         if not self.kernel.suits_float32(self.centers):
@@ -69,7 +69,7 @@ class Model:
         engine.expect(X.shape[0] * len(self.coefficients))
         probe = X[np.arange(_PROBE_ROWS) * X.shape[0] // _PROBE_ROWS]
         rough, exact = (self._product(probe, engine, precision) for precision in (np.float32, np.float64))
-        return bool(np.all(abs(rough - exact).max(axis=0) <= _FLOAT32_TOLERANCE * exact.std(axis=0)))
+        return bool(np.all(abs(rough - exact).max(axis=0) <= tolerance * exact.std(axis=0)))
 
 
 def multiply(engine: Engine, kernel: Kernel, X: Rows, Z: Points, V: Array, precision: Precision) -> Array:

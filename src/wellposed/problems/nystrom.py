@@ -1,9 +1,11 @@
 """Least squares over the span of M centres, in an orthonormal basis of that span."""
 
 import dataclasses
+import warnings
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Mapped, Rows
@@ -88,10 +90,23 @@ class NystromProblem(LearningProblem):
     def solve_directly(self) -> Array:
         covariance = self.basis.covariance(self.scaled, np.float64, centered=self.fit_intercept)
         self._direct_mean = covariance.mean
-        # Features of barely distinct centres carry rounding error, which a zero penalty would fit.
+        return covariance.matrix.solve(self.penalty, covariance.cross)
+
+    def raise_negligible_penalty(self) -> None:
         pivots, diagonal = self.basis.pivots, self.kernel.diagonal(self.basis.centers)
-        floor = 1e-12 * np.median(diagonal) if np.any(pivots < 1e-10 * diagonal) else 0.0
-        return covariance.matrix.solve(np.maximum(self.penalty, floor), covariance.cross)
+        least = 1e-13 * float(np.median(diagonal))
+        # Only the features of barely distinct centres carry rounding error worth fitting.
+        if self.penalty.min() >= least or np.all(pivots > 1e-10 * diagonal):
+            return
+        if np.any((self.penalty > 1e-12) & (self.penalty < least)):
+            warnings.warn(
+                f"Beside kernel values of {np.median(diagonal):.0e} the penalty is lost in rounding, and is "
+                f"raised to {least:.0e}. Centre and scale the features.",
+                LinAlgWarning,
+                stacklevel=2,
+            )
+        self.penalty = np.maximum(self.penalty, least)
+        self.resolution = float(self.penalty.min())
 
     def eigensystem(self) -> Eigensystem:
         covariance = self.basis.covariance(self.scaled, np.float64, centered=self.fit_intercept)

@@ -98,6 +98,6 @@ class Variance:
             gram = engine.matrix(self.kernel, self.centers, self.centers).dense()
             gram *= roots
             gram *= roots[:, None]
-            self._factorized = (penalty, type(engine)), engine.symmetric(gram).inverse(penalty)
-        inverse = self._factorized[1]
-        return lambda K: np.einsum("ij,ij->j", scaled := (K * roots).T, inverse(scaled))
+            self._factorized = (penalty, type(engine)), engine.symmetric(gram).inverse_form(penalty)
+        form = self._factorized[1]
+        return lambda K: form((K * roots).T)

@@ -63,7 +63,10 @@ def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) 
 
 def choose_solver(solver: Any, problem: LearningProblem, tol: float) -> Solver:
     """Fill in "auto", as the solver or as FALKON's preconditioner rows."""
-    if not (is_auto(solver) or isinstance(solver, Falkon)):
+    if not (is_auto(solver) or isinstance(solver, Direct | Falkon)):
+        return solver
+    problem.raise_negligible_penalty()
+    if isinstance(solver, Direct):
         return solver
     costs = _NystromCosts(problem, tol) if isinstance(problem, NystromProblem) else _ExactCosts(problem, tol)
     if is_auto(solver) and costs.direct() < _NEGLIGIBLE_SECONDS:
@@ -106,6 +109,9 @@ class _NystromCosts(_Costs):
         self.size = len(pivots)
         # The directions that the data, and not the penalty, decide: those that a sample must pin down.
         self.dimension = np.sum(pivots / (pivots + problem.typical_penalty * self.size))
+        # A penalty too small to tame the centres' weakest directions leaves each rare row an eigenvalue.
+        weakest = max(problem.typical_penalty, pivots.min()) / pivots.max()
+        self.unruly = 1 + max(0.0, -math.log10(weakest) - 8) ** 2
 
     def direct(self) -> float:
         probe = np.ones((self.size, 1))
@@ -120,7 +126,7 @@ class _NystromCosts(_Costs):
         size, precision = self.size, self.problem.precision
         # Heavy tails make the count fall about as dimension / rows, not as its square root.
         unseen = self.dimension * (1 / (rows + size / 3) - 1 / (self.n + size / 3))
-        iterations = 1 + self.digits * (0.35 + 15 * unseen)
+        iterations = 1 + self.digits * (0.35 + 15 * unseen) * self.unruly
         setup = self.flops(2.3 * rows * size**2, precision) + self.flops(size**3 / 3)
         setup += self.passes(1, rows * size, precision)
         return (

@@ -48,6 +48,10 @@ class HostSymmetric(Symmetric):
             raise ValueError(NOT_DEFINITE)
         return self._apply_inverse
 
+    def inverse_form(self, penalty: float) -> LinearMap:
+        self.inverse(penalty)
+        return lambda B: np.square(triangles.divide(self._lower, B, self._threads)).sum(axis=0)
+
     def _factorize(self, diagonal: Array) -> bool:
         np.fill_diagonal(self._lower, diagonal)
         return triangles.cholesky(self._lower, self._threads)
