@@ -45,6 +45,15 @@ def test_inverting_the_sampling_operator_is_kernel_ridge_regression():
         assert_allclose(S.at(NEW) @ f, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_conjugate_gradients_stop_at_the_rounding_of_nearly_dependent_centres(seed):
+    line = np.random.default_rng(seed).uniform(-3, 3, (500, 1))
+    S, targets = SamplingOperator(Gaussian(0.5), line, line[:40]), np.sin(line[:, 0])
+    result = solve(S, targets, penalty=1e-3)
+    assert result.converged
+    assert_allclose(result.solution, solve(S, targets, "direct", penalty=1e-3).solution, atol=1e-4)
+
+
 def test_points_of_another_width_are_refused():
     with pytest.raises(ValueError, match="X has 2 features"):
         KernelOperator(Gaussian(), X).at(X[:, :2])

@@ -124,11 +124,20 @@ def _iterate(
     assert isinstance(watch.problem, LinearProblem)
     if not solver.converges:  # Their own misfit is too rough to choose by.
         watch.measure = watch.problem.exact_misfit
+    # The default asks for more digits than some operators have, and settles for those that they do.
+    enough = 1e-3 if tol is None else 0.0
     if tol is None:
         fine = isinstance(solver, ConjugateGradient) and not problem.penalty.any()
         tol = 0.0 if counted or rule else 1e-12 if fine else 1e-8
     return run(
-        solver, watch.problem, max_iter=max_iter, tol=tol, watch=watch, counted=counted, verbose=verbose
+        solver,
+        watch.problem,
+        max_iter=max_iter,
+        tol=tol,
+        watch=watch,
+        counted=counted,
+        enough=enough,
+        verbose=verbose,
     )
 
 

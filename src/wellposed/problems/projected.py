@@ -65,16 +65,9 @@ class ProjectedProblem(NystromProblem):
         return problem
 
     def _exact(self, kind: type[ExactProblem], data: Dataset, seed: int) -> ExactProblem:
-        precision = np.dtype(self.precision).name
-        return kind(
-            data,
-            self.kernel,
-            0.0,
-            self.engine,
-            fit_intercept=self.fit_intercept,
-            precision=precision,
-            seed=seed,
-        )
+        problem = kind(data, self.kernel, 0.0, self.engine, fit_intercept=self.fit_intercept, seed=seed)
+        problem.precision = self.precision
+        return problem
 
     def _float32_resolves(self) -> bool:
         problem = ExactProblem(Dataset(self.centers, self.zeros()[:-1]), self.kernel, 0.0, self.engine)

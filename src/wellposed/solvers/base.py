@@ -56,9 +56,13 @@ def begin(problem: Problem, start: Step | None) -> tuple[Array, Array]:
     return start.solution, problem.residual(start.solution)
 
 
+def dots(U: Array, V: Array) -> Array:
+    """Column by column. BLAS starts faster, but on a long column it would wake its threads."""
+    return np.vecdot(U.T, V.T) if V.size <= 8192 else np.einsum("ij,ij->j", U, V)
+
+
 def squares(V: Array) -> Array:
-    """Each column's squared norm. BLAS starts faster, but on a long column it would wake its threads."""
-    return np.vecdot(V.T, V.T) if V.size <= 8192 else np.einsum("ij,ij->j", V, V)
+    return dots(V, V)
 
 
 def distance(problem: Problem, x: Array, residual: Array) -> Array:

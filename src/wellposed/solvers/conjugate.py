@@ -10,7 +10,7 @@ from wellposed.data.rows import Array
 from wellposed.parameters import check_choice
 from wellposed.problems.base import Problem
 from wellposed.problems.linear import LinearProblem
-from wellposed.solvers.base import Solver, Step, begin, distance, squares
+from wellposed.solvers.base import Solver, Step, begin, distance, dots, squares
 from wellposed.solvers.krylov import Krylov, column_dots, ratio
 
 # A squared norm, as a share of its first size, that is all rounding error.
@@ -100,6 +100,8 @@ def _least_squares(problem: LinearProblem) -> Iterator[Step]:
         before, rho, misfit = rho + tiny, squares(residual), squares(errors)
         largest = np.maximum(largest, curvature / before)
         going &= (rho > _NEGLIGIBLE * largest * misfit) & (misfit > exact_fit)
+        # The new residual is orthogonal to the last direction, until it is all the operator's rounding.
+        going &= abs(dots(direction, residual)) < before / 4
         direction *= going * rho / before
         direction += residual
         error = _error(problem, x, residual, going) if damped else math.sqrt(max(going * rho / first))

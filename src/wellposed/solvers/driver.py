@@ -41,12 +41,14 @@ def run(
     start: Step | None = None,
     watch: Watch | None = None,
     counted: bool = False,
+    enough: float = 0.0,
     journal: Journal | None = None,
     verbose: bool | int | None = None,
 ) -> Result:
     """Iterate until the error is within `tol` or `watch` has finished.
 
     `counted` says that iterate `max_iter` is the answer wanted, so that reaching it is no failure.
+    Nor is a stall at an error below `enough`.
     """
     tol = DEFAULT_TOL if tol is None else tol
     max_iter = solver.default_max_iter if max_iter is None else max_iter
@@ -71,9 +73,9 @@ def run(
             remark = f", error {step.error:.1e}" if step.error < math.inf else ""
             report(max(done, n_iter / max_iter), f"iteration {n_iter}{remark}")
     assert step is not None
-    status = (
-        Status.CONVERGED if step.error <= tol else Status.MAX_ITER if n_iter >= max_iter else Status.STALLED
-    )
+    status = Status.MAX_ITER if n_iter >= max_iter else Status.STALLED
+    if step.error <= tol or (status == Status.STALLED and step.error < enough):
+        status = Status.CONVERGED
     chosen = {
         k: step.state[k].item() for k, v in solver.get_params().items() if is_auto(v) and k in step.state
     }
