@@ -108,6 +108,27 @@ def gradients(name):
     return compare(describe(name, task), {"wellposed": ours, "Falkon, by autograd": falkon})
 
 
+def preconditioned_sgd(name, passes=4):
+    task = make_task(12_000, 100, "all", 10)._replace(penalty="auto")
+
+    def eigenpro():
+        import torch
+        from eigenpro2.kernels import gaussian
+        from eigenpro2.models import KernelModel
+
+        X, y = map(torch.from_numpy, task.data[:2])
+
+        def fit():
+            model = KernelModel(partial(gaussian, bandwidth=task.kernel.length_scale), X, y.shape[1], "cpu")
+            model.fit(X, y, epochs=passes, mem_gb=2, run_epoch_eval=False, verbose=False)
+            return model
+
+        return task.job(fit, lambda model, X: model.predict(torch.from_numpy(X)).numpy())
+
+    ours = partial(contenders.ours, task, solver="eigenpro", max_iter=passes, early_stopping=False)
+    return compare(describe(name, task), {"wellposed": ours, "EigenPro": eigenpro})
+
+
 def choice(name, *shape, **options):
     """How solver="auto" does against each choice that it could have made."""
     task = make_task(*shape, **options)
@@ -161,7 +182,7 @@ CASES = {
     **{name: partial(fit, name, *shape, **options) for name, (shape, options) in _FITS.items()},
     **{
         case.__name__: partial(case, case.__name__)
-        for case in (linear, sparse_text, standard_deviation, gradients)
+        for case in (linear, sparse_text, standard_deviation, gradients, preconditioned_sgd)
     },
     **{name: partial(choice, name, *shape, **options) for name, (shape, options) in _CHOICES.items()},
 }

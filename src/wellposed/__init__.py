@@ -18,15 +18,16 @@ _MODULES = {
     "load": "model_file",
     "solve": "inverse",
 }
+_SUBMODULES = ("centers", "diagnostics", "kernels", "operators", "plots", "solvers")
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return getattr(import_module(f"wellposed.{_MODULES[name]}"), name)
-    if name in ("centers", "kernels", "solvers"):
+    if name in _SUBMODULES:
         return import_module(f"wellposed.{name}")
     raise AttributeError(f"module 'wellposed' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "centers", "kernels", "solvers"]
+    return [*__all__, *_SUBMODULES]

@@ -4,6 +4,7 @@ import uuid
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import Any
 
 import dask
@@ -92,7 +93,7 @@ class ShardedMatrix(KernelMatrix):
         return np.concatenate(self._each("product", V))
 
     def adjoint(self, U: Rows) -> Array:
-        return sum(self._each("adjoint", U=U))
+        return reduce(np.add, self._each("adjoint", U=U))
 
     def normal(
         self, V: Array, shift: Array, weights: Rows | None = None, targets: Rows | None = None
@@ -124,4 +125,4 @@ class ShardedMatrix(KernelMatrix):
 
 
 def _add_up(parts: Sequence[Pullback]) -> Pullback:
-    return Pullback(*map(sum, zip(*parts, strict=True)))
+    return Pullback(*(reduce(np.add, terms) for terms in zip(*parts, strict=True)))

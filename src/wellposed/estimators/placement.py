@@ -28,9 +28,8 @@ def fitting_engine(estimator: Any, X: Rows, kernel: Any, centers: Any) -> Engine
     if X.client is None:
         return ClusterEngine(select_engine(work=work, **options), X, options)
     # The client needs no card of its own. A worker runs a task on each of its threads.
-    local = select_engine(
-        work=work, **options | {"device": "auto" if _wants_gpu(estimator) else options["device"]}
-    )
+    own = {**options, "device": "auto"} if _wants_gpu(estimator) else options
+    local = select_engine(work=work, **own)
     return ClusterEngine(local, X, options | {"n_jobs": 1})
 
 

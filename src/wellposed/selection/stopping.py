@@ -15,6 +15,8 @@ from wellposed.solvers.stopping import BestIterate, Watch
 
 # With no penalty the error is a relative residual, and the solution can be far off while that is small.
 _UNPENALIZED_TOL = 1e-8
+# Without refinement in float64, rounding often leaves more than the usual tolerance.
+_FLOAT32_TOL = 1e-2
 
 
 class Stopping(NamedTuple):
@@ -27,7 +29,8 @@ class Stopping(NamedTuple):
     def of(cls, settings: Settings, data: Dataset) -> "Stopping":
         solver, max_iter = Falkon() if is_auto(settings.solver) else settings.solver, settings.max_iter
         name, early = type(solver).__name__, settings.early_stopping
-        tol = DEFAULT_TOL if settings.tol is None else settings.tol
+        default = _FLOAT32_TOL if settings.precision == "float32" else DEFAULT_TOL
+        tol = default if settings.tol is None else settings.tol
         if not solver.iterative:
             if early and not (is_auto(early) or isinstance(solver, Falkon)):
                 raise ValueError(f"early_stopping=True needs an iterative solver, but {name} takes one step.")

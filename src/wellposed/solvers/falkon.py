@@ -56,11 +56,10 @@ class Falkon(Solver):
         precondition = problem.preconditioner(int(watch.rows))
         if watch.raised:
             problem.raise_precision()
-        cg = (
-            Krylov(*map(state.get, Krylov._fields))
-            if state
-            else Krylov.begin(*begin(problem, start), precondition)
-        )  # type: ignore[arg-type]
+        if state:
+            cg = Krylov(*(state[name] for name in Krylov._fields))
+        else:
+            cg = Krylov.begin(*begin(problem, start), precondition)
 
         def trusted() -> bool:
             """The recurrence's residual falls even when rounding has parted it from the true one."""

@@ -14,7 +14,7 @@ _TILE = 256
 def pair(size: int, dtype: type) -> tuple[Array, Array]:
     """Two square matrices whose lower triangles share the memory of one."""
     # The odd width keeps the rows of a tile from competing for one cache set.
-    buffer = np.empty((size, size + 1 + size % 2), dtype)
+    buffer: Array = np.empty((size, size + 1 + size % 2), dtype)
     return buffer[:, :size], buffer[:, 1 : size + 1].T
 
 
