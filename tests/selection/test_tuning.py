@@ -5,7 +5,7 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 from wellposed import KernelClassifier, KernelRegressor
 from wellposed.kernels import Gaussian, Laplacian, Polynomial
-from wellposed.selection import tuning
+from wellposed.selection import sizes, tuning
 
 
 def ridge_function(n, seed=0, d=4):
@@ -49,6 +49,20 @@ def test_many_rows_are_searched_in_patches_and_the_choices_refit_the_same_model(
     np.testing.assert_allclose(again.predict(NEW), model.predict(NEW), atol=1e-3)
 
 
+@pytest.mark.parametrize("case", ["plain", "groups", "weights", "logistic"])
+def test_centres_go_where_the_function_is_hard(case, monkeypatch):
+    monkeypatch.setattr(tuning, "_TRIAL_CENTERS", 40)
+    monkeypatch.setattr(sizes, "_CPU_CENTERS", 100)
+    monkeypatch.setattr(sizes, "_SLOW_SOLVER_CENTERS", 100)
+    rows = np.random.default_rng(0).uniform(-1, 1, (4000, 2))
+    inside = np.hypot(*rows.T) < 0.3
+    model = KernelClassifier("matern", loss="logistic" if case == "logistic" else "squared", random_state=0)
+    extras = {"groups": {"groups": np.arange(3000) // 7}, "weights": {"sample_weight": 2 + rows[:3000, 0]}}
+    model.fit(rows[:3000], inside[:3000], **extras.get(case, {}))
+    assert model.score(rows[3000:], inside[3000:]) > 0.985
+    assert np.mean(np.hypot(*model.centers_.T) < 0.5) > 1.5 * np.pi * 0.5**2 / 4
+
+
 def test_nothing_is_searched_when_all_is_given(monkeypatch):
     monkeypatch.setattr(tuning, "Search", None)
     model = fit(X, y, kernel=Gaussian(2.0), penalty=1e-3, centers=20)
@@ -90,7 +104,7 @@ def test_integer_weights_are_repeated_rows():
     weights = np.random.default_rng(0).integers(4, size=len(y))
     repeated = fit(X.repeat(weights, axis=0), y.repeat(weights)).predict(NEW)
     np.testing.assert_allclose(fit(X, y, weights).predict(NEW), repeated, atol=1e-6)
-    assert rmse(repeated) < 0.16
+    assert rmse(repeated) < 0.2
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 5])

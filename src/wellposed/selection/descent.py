@@ -53,7 +53,7 @@ class Descent:
         def objective(*scaled: float) -> tuple[float, Array]:
             if len(seen) > evaluations or time.monotonic() > self.deadline:
                 raise TimeoutError
-            theta = scaled * unit
+            theta = np.array(scaled) * unit
             value, gradient = surface.at(theta, rows, partial(marginal_likelihood, Y=self.sample.targets()))
             seen.append((value + precision @ theta**2 / 2, theta))
             return seen[-1][0], (gradient + precision * theta) * unit

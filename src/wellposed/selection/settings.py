@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +38,7 @@ class Settings:
     seed: int = 0
 
     @classmethod
-    def from_params(cls, params: dict[str, Any], n_features: int, n_outputs: int) -> "Settings":
+    def from_params(cls, params: Mapping[str, Any], n_features: int, n_outputs: int) -> "Settings":
         given = {field.name: params[field.name] for field in dataclasses.fields(cls) if field.name in params}
         settings = dataclasses.replace(
             cls(**given),
