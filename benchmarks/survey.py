@@ -27,7 +27,7 @@ def fit(name, *shape, timing="fit", **options):
     if task.centers != "all":
         return compare(describe(name, task), nystrom_contenders(task, timing))
     peers = {"KernelRidge": lambda: contenders.kernel_ridge(task, timing)}
-    if timing == "fit":
+    if task.data.y_train.ndim == 2:
         peers["himalaya"] = lambda: contenders.himalaya(task)
     return compare(describe(name, task), {"wellposed": lambda: contenders.ours(task, timing)} | peers)
 
@@ -120,7 +120,8 @@ def preconditioned_sgd(name, passes=4):
 
         def fit():
             model = KernelModel(partial(gaussian, bandwidth=task.kernel.length_scale), X, y.shape[1], "cpu")
-            model.fit(X, y, epochs=passes, mem_gb=2, run_epoch_eval=False, verbose=False)
+            # Its default of 665 eigenvectors takes minutes to find.
+            model.fit(X, y, epochs=passes, mem_gb=2, top_q=100, run_epoch_eval=False)
             return model
 
         return task.job(fit, lambda model, X: model.predict(torch.from_numpy(X)).numpy())

@@ -19,7 +19,7 @@ LAYERS = [
     {"engines"},
     {"kernels"},
     {"data"},
-    {"atomic", "memory", "parameters"},
+    {"alerts", "atomic", "memory", "parameters"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
 LARGE_FIT = """
-import sys
 import numpy as np
+from tests.reference import tikhonov
 from wellposed import KernelRegressor
 from wellposed.kernels import Gaussian, Laplacian, Matern
 
@@ -19,16 +20,20 @@ X = np.random.default_rng(0).standard_normal((30_000, 3))
 
 def check(kernel=Gaussian(1.0)):
     model = KernelRegressor(kernel, penalty=1e-5, centers=300, solver="falkon").fit(X, np.sin(X[:, 0]))
-    expected = model.kernel_(X[:99], model.centers_) @ model.dual_coef_ + model.intercept_
-    assert abs(model.predict(X)[:99] - expected).max() < 1e-9
-    assert abs(expected - np.sin(X[:99, 0])).mean() < 0.02
+    exact = tikhonov(kernel, X, np.sin(X[:, 0]), 1e-5, model.centers_)
+    assert abs(model.predict(X)[:999] - exact(X[:999])).mean() < 2e-4
 """
 
 
 def start(code, **environment):
     command = [sys.executable, "-c", code]
     return subprocess.Popen(
-        command, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        cwd=Path(__file__).parent.parent,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
 
 

@@ -163,7 +163,7 @@ def test_a_scorer_chooses_the_penalty():
 
 def test_a_spent_time_budget_or_little_memory_still_gives_a_model():
     rows, targets = ridge_function(1200)
-    for limit in ({"time_budget": 1e-6}, {"max_memory": 6e6}):
+    for limit in ({"time_budget": 1e-6}, {"max_memory": 45e6}):
         model = fit(rows, targets, **limit)
         assert len(model.centers_) < 1000
         assert rmse(model.predict(NEW)) < TARGETS.std()

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -17,6 +18,7 @@ from wellposed.engines import select_engine
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import blas_threads
 from wellposed.estimators.checkpoint import Checkpoint
+from wellposed.estimators.inputs import check_center_names, in_host_memory
 from wellposed.estimators.placement import fitting_engine, for_rows
 from wellposed.estimators.precomputed import by_row_number
 from wellposed.estimators.scoring import as_error
@@ -27,8 +29,9 @@ from wellposed.problems.model import Model
 from wellposed.selection.fitting import fit_least_squares
 from wellposed.selection.logistic import fit_logistic
 from wellposed.selection.settings import Settings
+from wellposed.selection.stopping import Stopping
 from wellposed.selection.tuning import Tuned, tune
-from wellposed.selection.validation import check_validation
+from wellposed.selection.validation import check_validation, hold_out, is_index_pairs
 from wellposed.solvers import Result
 
 # Each estimator's model with its prepared centres, kept outside it so that predicting changes no state.
@@ -57,6 +60,11 @@ class KernelEstimator(BaseEstimator, ABC):
         from wellposed.model_file import save
 
         save(self, path)
+
+    def _score(self, metric: Callable[..., Any], X: Any, y: Any, sample_weight: Any) -> float:
+        parts = (y, self.predict(X), sample_weight)
+        y, predictions, sample_weight = map(in_host_memory, parts)
+        return float(metric(y, predictions, sample_weight=sample_weight))
 
     def predict_gradient(self, X: Any) -> Array:
         """The derivatives of `predict`, or of a classifier's `decision_function`, in each feature.
@@ -100,6 +108,8 @@ class KernelEstimator(BaseEstimator, ABC):
             model, result = fit(
                 settings, data, engine, previous=previous, journal=checkpoint.journal(settings)
             )
+        if settings.loss == "squared" and Stopping.of(settings, data).early:
+            data = hold_out(data, settings.validation, settings.seed)[0]
         with nullcontext() if tuned.held_out is None else blas_threads(1):
             self._calibrate(tuned, data, engine)
         if precomputed:
@@ -111,8 +121,9 @@ class KernelEstimator(BaseEstimator, ABC):
 
     def _settings(self, data: Dataset, flat: bool, y: Any, groups: Any) -> Settings:
         settings = Settings.from_params(vars(self), data.n_features, data.n_outputs)
+        check_center_names(self)
         validation, classes = self.validation, getattr(self, "classes_", None)
-        if isinstance(validation, tuple | list) and len(validation) == 2:
+        if isinstance(validation, tuple | list) and len(validation) == 2 and not is_index_pairs(validation):
             validation = self._validation_rows(*validation).in_memory()
             if validation.n_outputs != data.n_outputs:
                 raise ValueError(
@@ -120,7 +131,7 @@ class KernelEstimator(BaseEstimator, ABC):
                 )
         return dataclasses.replace(
             settings,
-            validation=check_validation(validation, data.X, y, groups, settings.seed),
+            validation=check_validation(validation, data.X, y, groups, settings.seed, classes is not None),
             scoring=as_error(self.scoring, flat, classes, settings.loss == "logistic"),
             classifies=classes is not None,
         )

@@ -46,6 +46,10 @@ class Checkpoint:
         self._header = {"format": _FORMAT, "seed": str(self.settings.seed)}
         self._agree("settings", _digest(self.settings))
         self._agree("data", _digest([_summary(part) for part in (data.X, data.Y, data.weights)]))
+        if isinstance(settings.kernel, Custom):
+            # A function is known only by its values.
+            probe = data.X[np.arange(0, data.n_rows, 1 + data.n_rows // 32)]
+            self._agree("kernel values", _digest(settings.kernel(probe, probe).astype(np.float32)))
 
     def journal(self, tuned: Settings) -> "Checkpoint | None":
         if self._path is None:
@@ -95,8 +99,8 @@ def _digest(value: Any) -> str:
     def add(part: Any) -> None:
         digest.update(type(part).__name__.replace("memmap", "ndarray").encode())
         if isinstance(part, Custom):
-            add(getattr(part.function, "__qualname__", ""))
-        elif dataclasses.is_dataclass(part):
+            return
+        if dataclasses.is_dataclass(part):
             add([getattr(part, f.name) for f in dataclasses.fields(part) if f.name not in _FREE_TO_CHANGE])
         elif isinstance(part, list | tuple):
             for item in part:

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
@@ -158,6 +159,10 @@ class KernelClassifier(ClassifierMixin, OnlineClassifier):
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
         return for_rows(self, X, self._log_probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predictions."""
+        return self._score(accuracy_score, X, y, sample_weight)
 
     def _labels(self, rows: Rows, engine: Engine) -> Array:
         return self.classes_[class_scores(self._model().predict(rows, engine, self.precision)).argmax(axis=1)]

@@ -41,7 +41,8 @@ def check_inputs(estimator: Any, X: Any, *, reset: bool) -> Rows:
         rows = _remote(X, "X", (2,))
         validate_data(estimator, rows[:1], reset=reset, ensure_all_finite=False)
     else:
-        X = as_points(X) if sparse.issparse(X) and X.ndim == 2 else X
+        _check_columns(X)
+        X = as_points(X) if sparse.issparse(X) and X.ndim == 2 else _unmasked(X)
         rows = _numbers(
             validate_data(estimator, X, reset=reset, accept_sparse=True, ensure_all_finite=False), "X"
         )
@@ -54,8 +55,7 @@ def check_lazy_inputs(estimator: Any, X: Any, *, reset: bool) -> Any:
     from wellposed.cluster.rows import as_array
 
     if hasattr(X, "columns"):
-        if others := [name for name, dtype in X.dtypes.items() if dtype.kind not in "biuf"]:
-            raise ValueError(f"X's column {others[0]!r} holds {X.dtypes[others[0]]}, but must hold numbers.")
+        _check_columns(X)
         validate_data(estimator, X._meta, reset=reset, skip_check_array=True)
         plain = all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in X.dtypes)
         return as_array(X if plain else X.astype(float), lengths=False)
@@ -67,6 +67,14 @@ def check_lazy_inputs(estimator: Any, X: Any, *, reset: bool) -> Any:
         raise ValueError(f"X has blocks of {type(X._meta).__name__}, but Dask arrays must have NumPy blocks.")
     validate_data(estimator, np.zeros((1, X.shape[1])), reset=reset)
     return as_array(X, lengths=False)
+
+
+def check_center_names(estimator: Any) -> None:
+    names, given = getattr(estimator, "feature_names_in_", None), getattr(estimator.centers, "columns", None)
+    if names is not None and given is not None and list(given) != list(names):
+        raise ValueError(
+            f"centers must have X's columns in the same order: {list(names)}, not {list(given)}."
+        )
 
 
 def check_targets(y: Any, n_rows: int) -> Rows:
@@ -82,9 +90,7 @@ def check_targets(y: Any, n_rows: int) -> Rows:
 def check_labels(y: Any, n_rows: int) -> Array:
     """Labels of any type, in memory."""
     _require(y)
-    labels = np.asarray(
-        y.compute() if is_dask(y) else _remote(y, "y", (1, 2), None)[:] if _is_remote(y) else y
-    )
+    labels = np.asarray(in_host_memory(y))
     check_length(labels, "y", n_rows)
     check_finite(labels, "y")
     return labels
@@ -100,6 +106,16 @@ def check_weights(sample_weight: Any, n_rows: int) -> Rows | None:
     if not any(scan(weights, _check_weight_block)):
         raise ValueError("sample_weight is zero for every row: at least one weight must be above zero.")
     return weights
+
+
+def in_host_memory(values: Any) -> Any:
+    return (
+        values.compute()
+        if is_dask(values)
+        else _remote(values, "y", (1, 2), None)[:]
+        if _is_remote(values)
+        else values
+    )
 
 
 def as_columns(y: Rows) -> Rows:
@@ -155,8 +171,24 @@ def _column_source(values: Any, name: str, dimensions: tuple[int, ...]) -> Rows:
         return values
     if is_dask(values) or _is_remote(values):
         return _remote(values, name, dimensions)
-    values = values if hasattr(values, "shape") else np.asarray(values)
+    values = _unmasked(values) if hasattr(values, "shape") else np.asarray(values)
     return _numbers(check_array(values, ensure_2d=False, ensure_all_finite=False, input_name=name), name)
+
+
+def _check_columns(X: Any) -> None:
+    """Name a data frame's first column of dates or words."""
+    for name, dtype in X.dtypes.items() if hasattr(getattr(X, "dtypes", None), "items") else ():
+        if dtype.kind not in "biufc":
+            try:
+                (X._meta_nonempty if is_dask(X) else X)[name].to_numpy(object).astype(float)
+            except (TypeError, ValueError):
+                raise ValueError(f"X's column {name!r} holds {dtype}, but must hold numbers.") from None
+
+
+def _unmasked(values: Any) -> Any:
+    """A masked cell is a missing one, whatever value lies under the mask."""
+    masked = isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)
+    return np.ma.filled(values.astype(float), np.nan) if masked else values
 
 
 def _numbers(values: Any, name: str) -> Any:

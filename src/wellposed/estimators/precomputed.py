@@ -16,8 +16,8 @@ def by_row_number(settings: Settings, data: Dataset) -> tuple[Settings, Dataset]
         raise ValueError(
             f"With kernel='precomputed', X must be the square kernel matrix, not shape {gram.shape}."
         )
-    if hasattr(settings.centers, "shape") and settings.centers.shape:
-        raise ValueError("With kernel='precomputed', centers must be 'auto', 'all' or a count.")
+    if np.ndim(settings.centers) == 2 and not np.isin(settings.centers, np.arange(data.n_rows)).all():
+        raise ValueError("With kernel='precomputed', an array of centers must be a column of row numbers.")
 
     def look_up(A: Array, B: Array) -> Array:
         rows, order = np.unique(A[:, 0].astype(np.intp), return_inverse=True)

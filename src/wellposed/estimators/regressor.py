@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
@@ -152,6 +153,10 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictions, and with `return_std` their standard deviations (see `calibrate_std`)."""
         return for_rows(self, X, self._evaluate_with_std if return_std else self._evaluate)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return self._score(r2_score, X, y, sample_weight)
 
     def _evaluate_with_std(self, rows: Rows, engine: Engine) -> tuple[Array, Array]:
         if isinstance(self.kernel_, Precomputed):

@@ -1,6 +1,7 @@
 """A scikit-learn scorer, applied to predictions that a search has already made."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -48,6 +49,7 @@ def as_error(
     if not (isinstance(scoring, str) or callable(scoring)):
         raise ValueError(f"scoring must be None, a scorer's name or a scorer, not {scoring!r}.")
     scorer = get_scorer(scoring)
+    takes_weights = not inspect.isfunction(scorer) or "sample_weight" in inspect.signature(scorer).parameters
 
     def error(predictions: Array, rows: Dataset) -> float:
         def calibrate() -> Calibration:
@@ -56,16 +58,25 @@ def as_error(
             return Calibration.of_least_squares(predictions, rows)
 
         model: BaseEstimator
+        X, weights = rows.X, rows.row_weights()
         if classes is None:
             columns = 0 if flat else slice(None)
             model, y = _Regression(predictions[:, columns]), rows.targets()[:, columns]
         else:
-            model = _Classification(predictions, classes, calibrate)
-            y = classes[class_scores(rows.targets()).argmax(axis=1)]
-        weights = {"sample_weight": rows.row_weights()} if np.ptp(rows.row_weights()) else {}
-        takes_weights = (
-            not inspect.isfunction(scorer) or "sample_weight" in inspect.signature(scorer).parameters
-        )
-        return -float(scorer(model, rows.X, y, **(weights if takes_weights else {})))
+            # Scorers expect to meet every class, so one that was not held out gets a row of no weight.
+            codes = class_scores(rows.targets()).argmax(axis=1)
+            absent = np.setdiff1d(np.arange(len(classes)), codes) if takes_weights else codes[:0]
+            padded = np.append(np.arange(len(codes)), 0 * absent)
+            model = _Classification(predictions[padded], classes, calibrate)
+            X, y, weights = X[:][padded], classes[np.append(codes, absent)], np.append(weights, 0 * absent)
+        options = {"sample_weight": weights} if takes_weights and np.ptp(weights) else {}
+        try:
+            return -float(scorer(model, X, y, **options))
+        except ValueError:
+            if classes is not None:
+                raise
+            # If it can score the mean, it is this candidate that is out of bounds, as a negative count is.
+            scorer(_Regression(np.full_like(y, y.mean(axis=0))), X, y, **options)
+            return math.inf
 
     return error

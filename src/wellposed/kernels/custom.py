@@ -12,7 +12,7 @@ from wellposed.kernels.base import Kernel
 
 @dataclass(eq=False, repr=False)
 class Custom(Kernel):
-    """A function `(A, B) -> block` that gives k(a, b) for all rows of A and B. Threads may call it at once."""
+    """A function `(A, B) -> block` that gives k(a, b) for all rows of A and B. Threads share it."""
 
     function: Callable[[Any, Any], Any]
 
@@ -32,7 +32,7 @@ class Custom(Kernel):
 
 @dataclass(eq=False, repr=False)
 class Precomputed(Kernel):
-    """A row of A holds a point's kernel values with all training rows; a row of B is one such row's number."""
+    """A row of A holds a point's kernel values with all training rows; one of B, such a row's number."""
 
     def __call__(self, A: Any, B: Any = None) -> Array:
         A = as_points(A)

@@ -26,11 +26,11 @@ class Anchors:
     def __init__(self, Z: Points, embed: Callable[[Points], Points], statistic: Statistic) -> None:
         self.statistic = statistic
         self._embed = embed
-        self._given_sparse = sparse.issparse(Z)
+        self._given_sparse, self.n_features = sparse.issparse(Z), Z.shape[1]
         # Distances ignore a shift, and keep their digits when it is removed before anything is scaled.
         # The median is not dragged away by an outlier.
         shifts = statistic != "dot" and not self._given_sparse
-        self._origin = np.median(Z[:: 1 + len(Z) // 64].astype(float), axis=0) if shifts else None
+        self.origin = np.median(Z[:: 1 + len(Z) // 64].astype(float), axis=0) if shifts else None
         self.points = self.embed(Z)
         self.norms = self_statistic(self.points, statistic)
 
@@ -42,10 +42,10 @@ class Anchors:
     def embed(self, X: Points) -> Points:
         """X in the anchors' coordinates, and sparse if they are."""
         X = sparse.csr_array(X) if self._given_sparse else densify(X)
-        if self._origin is None:
+        if self.origin is None:
             return self._embed(X)
         with np.errstate(over="ignore"):
-            points = self._embed(X - self._origin)
+            points = self._embed(X - self.origin)
         return points.clip(-_FARTHEST, _FARTHEST, out=points) if X.dtype.itemsize > 4 else points
 
     def evaluate(self, formula: Formula, X: Points) -> Array:

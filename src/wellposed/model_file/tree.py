@@ -32,6 +32,8 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], place: str = "model") -> 
         return {"type": "float", "value": str(value)}
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if type(value) is bytes:
+        return {"type": "bytes", "value": value.hex()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if type(value) in (list, tuple):
@@ -39,8 +41,8 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], place: str = "model") -> 
         return items if isinstance(value, list) else {"type": "tuple", "items": items}
     if isinstance(value, dict):
         return {"type": "dict", **each([("keys", list(value)), ("values", list(value.values()))])}
-    if isinstance(value, np.ndarray):
-        return _flatten_array(value, arrays, place)
+    if hasattr(value, "__array__") and not sparse.issparse(value):
+        return _flatten_array(np.asarray(value), arrays, place)
     if sparse.issparse(value):
         matrix = sparse.csr_array(value)
         parts = [(name, getattr(matrix, name)) for name in ("data", "indices", "indptr")]
@@ -65,7 +67,7 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], place: str = "model") -> 
 
 
 def _flatten_array(array: np.ndarray, arrays: dict[str, np.ndarray], place: str) -> dict[str, Any]:
-    if array.dtype.kind in "OU":
+    if array.dtype.kind in "OSU":
         kind = "objects" if array.dtype.kind == "O" else "strings"
         items = flatten(array.ravel().tolist(), arrays, place)
         return {"type": kind, "shape": list(array.shape), "items": items}
@@ -128,7 +130,10 @@ def rebuild(node: Any, arrays: dict[str, np.ndarray]) -> Any:
         case "dict":
             return dict(zip(part("keys"), part("values"), strict=True))
         case "strings":
-            return np.array(part("items"), dtype=str).reshape(node["shape"])
+            items = part("items")
+            return np.array(items, bytes if items and type(items[0]) is bytes else str).reshape(node["shape"])
+        case "bytes":
+            return bytes.fromhex(node["value"])
         case "objects":
             return np.fromiter(part("items"), dtype=object).reshape(node["shape"])
         case "times":

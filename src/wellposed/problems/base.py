@@ -132,6 +132,11 @@ class Problem(ABC):
         """Whether `residual` works in better arithmetic than `apply`."""
         return False
 
+    @property
+    def least_eigenvalue_bound(self) -> float:
+        """An automatic step size takes G's largest eigenvalue to be at least this."""
+        return 0.0
+
     def raise_precision(self) -> bool:
         """Go on in better arithmetic, and say whether there was any."""
         return False

@@ -57,12 +57,12 @@ class ExactProblem(LearningProblem):
     def _apply(self, matrix: KernelMatrix, V: Array) -> Array:
         return self.project(self.roots * matrix.product(self.roots * self.project(V)))
 
-    def dense(self) -> Array:
-        """G, in float64."""
+    def dense(self, *, keep_constant: bool = False) -> Array:
+        """G, in float64. `keep_constant` gives the constant function, which no rhs has, an eigenvalue."""
         G = self._new_matrix(np.float64, 0).dense()
         shares = self.roots[:, 0] ** 2
         self.kernel_mean = np.einsum("i,ij->j", shares, G) * self.fit_intercept
-        half_centered = self.kernel_mean - self.kernel_mean @ shares / 2
+        half_centered = self.kernel_mean - self.kernel_mean @ shares * (1.0 if keep_constant else 0.5)
         for rows in slices(len(G), 1 + 2**15 // len(G)):
             if self.fit_intercept:
                 G[rows] -= half_centered[rows, None] + half_centered
@@ -70,7 +70,13 @@ class ExactProblem(LearningProblem):
         return G
 
     def solve_directly(self) -> Array:
-        return self.engine.symmetric(self.dense()).solve(self.penalty, self.rhs)
+        # What is rounding error is judged beside the largest eigenvalue before centring.
+        return self.engine.symmetric(self.dense(keep_constant=True)).solve(self.penalty, self.rhs)
+
+    @property
+    def least_eigenvalue_bound(self) -> float:
+        """Coefficients grow with the step, and must still cancel to some digits."""
+        return 1e-6 * self.mean_diagonal
 
     def eigensystem(self) -> Eigensystem:
         return Eigensystem.of(self.dense(), self.rhs)
@@ -89,7 +95,7 @@ class ExactProblem(LearningProblem):
         features = basis.whiten(self.engine.matrix(self.kernel, probe, basis.centers).dense().T)
         diagonal = self.kernel.diagonal(probe).mean()
         missed = max(0.0, diagonal - np.mean(np.sum(features**2, axis=0)))
-        level = self.typical_penalty + _LEVEL * missed / self.data.n_rows + 1e-11 * (diagonal or 1.0)
+        level = self.typical_penalty + missed / self.data.n_rows + 1e-11 * (diagonal or 1.0)
         inverse = covariance.matrix.inverse(level)
         matrix = self.engine.matrix(
             self.kernel, self.data.X, basis.centers, cache_bytes=self.cache_bytes // 2
@@ -131,6 +137,3 @@ class ExactProblem(LearningProblem):
             if self.precision is np.float32
             else super().rounding_excess(x, precondition)
         )
-
-
-_LEVEL = 1.0

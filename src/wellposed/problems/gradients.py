@@ -53,7 +53,12 @@ def input_gradients(model: Model, X: Rows, engine: Engine) -> Array:
     mixing = None if kernel.linear_map is None else np.asarray(kernel.linear_map, dtype=float)
     gradients = np.empty((n, t, d))
     engine.expect(n * len(centers))
-    for rows in slices(n, 1 + _BLOCK_ENTRIES // (t * d + len(centers) * (kernel.statistic == "cityblock"))):
+    entries = (
+        _BLOCK_ENTRIES
+        if engine.holds(64 * min(_BLOCK_ENTRIES, n * (t * d + len(centers))))
+        else engine.memory // 64
+    )
+    for rows in slices(n, 1 + entries // (t * d + len(centers) * (kernel.statistic == "cityblock"))):
         sums = _sum_over_signs if kernel.statistic == "cityblock" else _sum_over_centers
         embedded = sums(slope, X[rows], model, centers, engine)
         gradients[rows] = (embedded if mixing is None else embedded @ mixing.T) * scale

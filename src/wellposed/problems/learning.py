@@ -1,6 +1,5 @@
 """What the exact and the Nyström problem share: scaled data, and the choice of arithmetic."""
 
-import warnings
 from abc import abstractmethod
 from functools import cached_property
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgWarning
 
+from wellposed.alerts import warn
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine, KernelMatrix, Precision
@@ -70,10 +70,9 @@ class LearningProblem(Problem):
         if self.kernel.suits_float32(self.centers) and self._float32_resolves():
             return np.float32
         if asked and isinstance(self.kernel, FormulaKernel):
-            warnings.warn(
+            warn(
                 "float32 cannot resolve this kernel at this penalty, so the fit runs in float64.",
                 LinAlgWarning,
-                stacklevel=2,
             )
         return np.float64
 
@@ -108,6 +107,18 @@ class LearningProblem(Problem):
 
     def raise_negligible_penalty(self) -> None:
         """Give Tikhonov's method the least penalty that keeps it from fitting rounding error."""
+        diagonal = np.sort(self.kernel.diagonal(self.centers[:: 1 + self.centers.shape[0] // 32]))
+        size = float(diagonal[len(diagonal) // 2])
+        if self.penalty.min() >= (least := 1e-13 * size):
+            return
+        if np.any((self.penalty > 1e-12) & (self.penalty < least)):
+            warn(
+                f"Beside kernel values of {size:.0e} the penalty is lost in rounding, and is raised to "
+                f"{least:.0e}. Centre and scale the features.",
+                LinAlgWarning,
+            )
+        self.penalty = np.maximum(self.penalty, least)
+        self.resolution = float(self.penalty.min())
 
     def rounding(self, largest: Array) -> Array:
         """Centring takes away most of a wide kernel, and none of its error."""

@@ -1,11 +1,9 @@
 """Least squares over the span of M centres, in an orthonormal basis of that span."""
 
 import dataclasses
-import warnings
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import LinAlgWarning
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Mapped, Rows
@@ -93,20 +91,12 @@ class NystromProblem(LearningProblem):
         return covariance.matrix.solve(self.penalty, covariance.cross)
 
     def raise_negligible_penalty(self) -> None:
-        pivots, diagonal = self.basis.pivots, self.kernel.diagonal(self.basis.centers)
-        least = 1e-13 * float(np.median(diagonal))
         # Only the features of barely distinct centres carry rounding error worth fitting.
-        if self.penalty.min() >= least or np.all(pivots > 1e-10 * diagonal):
-            return
-        if np.any((self.penalty > 1e-12) & (self.penalty < least)):
-            warnings.warn(
-                f"Beside kernel values of {np.median(diagonal):.0e} the penalty is lost in rounding, and is "
-                f"raised to {least:.0e}. Centre and scale the features.",
-                LinAlgWarning,
-                stacklevel=2,
-            )
-        self.penalty = np.maximum(self.penalty, least)
-        self.resolution = float(self.penalty.min())
+        basis = self.basis
+        if len(basis.kept) < self.centers.shape[0] or np.any(
+            basis.pivots < 1e-10 * self.kernel.diagonal(basis.centers)
+        ):
+            super().raise_negligible_penalty()
 
     def eigensystem(self) -> Eigensystem:
         covariance = self.basis.covariance(self.scaled, np.float64, centered=self.fit_intercept)

@@ -19,6 +19,7 @@ _FEW_CENTERS = 256
 MOST_LINEAR_FEATURES = 2048
 _COVARIANCE_ROWS = 2048
 _BLOCK_ENTRIES = 2**23
+_ENTRY_BYTES = 48  # A block of K and its working copies.
 
 
 @dataclass(eq=False)
@@ -72,9 +73,12 @@ class Variance:
     def __call__(self, X: Rows, engine: Engine) -> Array:
         variance, size = np.empty((X.shape[0], len(self.penalty))), self.centers.shape[0]
         engine.expect(size * max(size, X.shape[0]))
+        entries = min(_BLOCK_ENTRIES, X.shape[0] * size)
+        if not engine.holds(8 * size**2 + _ENTRY_BYTES * entries):
+            entries = (engine.memory - 8 * size**2) // _ENTRY_BYTES
         for penalty in np.unique(self.penalty):
             explained = self._explained(float(penalty), engine)
-            for rows in slices(X.shape[0], max(256, _BLOCK_ENTRIES // size)):
+            for rows in slices(X.shape[0], max(16, entries // size)):
                 block = X[rows]
                 left = self.kernel.diagonal(block) - explained(
                     engine.matrix(self.kernel, block, self.centers).dense()

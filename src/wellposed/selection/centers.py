@@ -16,7 +16,7 @@ from wellposed.kernels.base import FormulaKernel
 from wellposed.parameters import Parameters, check_count, is_auto
 from wellposed.problems.model import Model
 from wellposed.problems.posterior import Posterior, Variance
-from wellposed.selection.samples import first_copies
+from wellposed.selection.samples import feature_scales, first_copies
 
 _PILOT_ROWS = 2048
 _PROPOSALS = 128
@@ -201,3 +201,11 @@ def uniform_centers(data: Dataset, count: int, rng: np.random.Generator) -> Poin
         if pool.n_rows >= count or size >= data.n_rows:
             break
     return pool.X[draw_distinct(pool.row_weights(), count, rng)]
+
+
+def axes(data: Dataset, rng: np.random.Generator) -> Points:
+    """A centre along each feature, as long as its spread. They span every linear function."""
+    X = data.sample(1000, rng).in_memory().X[:]
+    spreads = feature_scales(densify(X))[1]
+    points = np.diag(np.where(spreads > 0, spreads, 1.0))
+    return sparse.csr_array(points) if sparse.issparse(X) else points

@@ -1,10 +1,12 @@
 """The rows that a search sees, and the scale of their features."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points, densify
+from wellposed.data.rows import Array, Points, blocks, densify
 
 # Up to this many features, a sparse sample is searched as a dense one.
 _DENSE_ENOUGH = 1024
@@ -13,15 +15,31 @@ _SORTED_ENTRIES = 2**17
 
 def first_copies(*parts: Points) -> Array:
     """For each row of some matrices side by side, the number of the first row that equals it."""
+    seen: dict[tuple[bytes, ...], int] = {}
+    return np.array([seen.setdefault(key, i) for i, key in enumerate(_keys(*parts))])
 
+
+def _keys(*parts: Points) -> Iterator[tuple[bytes, ...]]:
     def keys(part: Points) -> list[bytes]:
         if not sparse.issparse(part):
             return [row.tobytes() for row in part]
         spans = map(slice, part.indptr[:-1], part.indptr[1:])
-        return [part.indices[span].tobytes() + part.data[span].tobytes() for span in spans]
+        return [part.indices[span].astype(np.int64).tobytes() + part.data[span].tobytes() for span in spans]
 
-    seen: dict[tuple[bytes, ...], int] = {}
-    return np.array([seen.setdefault(key, i) for i, key in enumerate(zip(*map(keys, parts), strict=True))])
+    return zip(*map(keys, parts), strict=True)
+
+
+def with_copies(data: Dataset, rows: Array, rng: np.random.Generator) -> Array:
+    """About as many rows as these, but with all the copies of each, so that none validates its twin."""
+    places = {key: i for i, key in enumerate(_keys(data.X[rows], data.targets(rows)))}
+    parts = (_keys(data.X[block], data.targets(block)) for block in blocks(data.X, data.Y))
+    twins = np.array([places.get(key, -1) for part in parts for key in part])
+    different, counts = np.unique(twins[twins >= 0], return_counts=True)
+    if counts.sum() == len(rows) or len(different) < 2 or _recur_by_chance(data.X[rows[different]], counts):
+        return rows
+    order = rng.permutation(len(different))
+    enough = min(1 + np.searchsorted(np.cumsum(counts[order]), len(rows)), len(different) - 1)
+    return np.flatnonzero(np.isin(twins, different[order[:enough]]))
 
 
 def read_sample(data: Dataset, count: int, rng: np.random.Generator) -> Dataset:

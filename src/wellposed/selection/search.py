@@ -12,9 +12,10 @@ from scipy import sparse
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.engines.base import Engine
-from wellposed.kernels import Kernel, Matern, builtin
+from wellposed.kernels import Kernel, Linear, Matern, builtin
 from wellposed.parameters import is_auto
-from wellposed.selection.centers import Request, Residuals, Selector, Uniform, uniform_centers
+from wellposed.problems.posterior import MOST_LINEAR_FEATURES
+from wellposed.selection.centers import Request, Residuals, Selector, Uniform, axes, uniform_centers
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.families import Tournament, dot_kernels, scalings
 from wellposed.selection.judge import WORTHWHILE, Judge, Verdict
@@ -130,11 +131,21 @@ class Search:
     @cached_property
     def judge(self) -> Judge:
         squared = dataclasses.replace(self.settings, loss="squared")
-        if self.few and self.count >= self.sample.n_rows / 2 and is_auto(self.settings.validation):
-            trials: Any = LeaveOneOut(self.sample, self.settings.fit_intercept)
+        if self._on_axes:
+            trials: Any = HoldOut(self._folds(self.trial_count), squared, self.engine)
+        elif self.few and self.count >= self.sample.n_rows / 2 and is_auto(self.settings.validation):
+            trials = LeaveOneOut(self.sample, self.settings.fit_intercept)
         else:
             trials = HoldOut(self._folds(self.trial_count), squared, self.engine)
         return Judge(trials, squared, self.units, self.given_ridge is not None)
+
+    @property
+    def _on_axes(self) -> bool:
+        """Whether a linear kernel is tried on its features, where one huge column cannot drown the rest."""
+        kernel, n_features = self.settings.kernel, self.data.n_features
+        linear = isinstance(kernel, Linear) or kernel == "linear"
+        narrow = n_features <= min(self.sample.n_rows // 2, MOST_LINEAR_FEATURES)
+        return linear and narrow and is_auto(self.settings.centers) and self._spreads is not None
 
     @property
     def _user_validates(self) -> bool:
@@ -161,6 +172,8 @@ class Search:
 
     def _folds(self, count: int) -> list[Fold]:
         def centers(training: Dataset) -> Any:
+            if self._on_axes:
+                return axes(training, np.random.default_rng(self.settings.seed))
             if hasattr(given := self.settings.centers, "shape") and given.shape:
                 return given[np.arange(count) * given.shape[0] // count] if count < given.shape[0] else given
             # The same seed makes the fewer centres of one trial resemble those of another.
@@ -196,6 +209,14 @@ class Search:
         if self.given_ridge is not None:
             return self.judge(Candidate(kernel, self.given_ridge))
         candidate = Candidate(kernel, 0.1 * (size := self._size_of(kernel)))
+        if self._on_axes and isinstance(kernel, Linear):
+            # The best ridge may be set by any feature's variance, down to the least.
+            variances = kernel.embed(self.sample.X[:]).var(axis=0)
+            decades = max(0.0, math.log10(size / np.min(variances, where=variances > 0, initial=size)))
+            sizes = size * 10.0 ** -np.arange(0, min(decades, 30) + 1, 4)
+            verdicts = (self.judge.path(Candidate(kernel, 0.1 * each), each) for each in sizes)
+            self._tell(verdict := min(verdicts, key=lambda verdict: verdict.error))
+            return verdict
         if not self.judge.trials.spectral:
             rows = read_sample(self.sample, FEW_ROWS, self.rng)
             first = dataclasses.replace(self.judge, trials=LeaveOneOut(rows, self.settings.fit_intercept))

@@ -40,11 +40,12 @@ class Settings:
     @classmethod
     def from_params(cls, params: Mapping[str, Any], n_features: int, n_outputs: int) -> "Settings":
         given = {field.name: params[field.name] for field in dataclasses.fields(cls) if field.name in params}
+        kernel = _kernel(params["kernel"], n_features)
         settings = dataclasses.replace(
             cls(**given),
-            kernel=_kernel(params["kernel"], n_features),
+            kernel=kernel,
             penalty=_penalty(params["penalty"], n_outputs),
-            centers=_centers(params["centers"], n_features),
+            centers=_centers(params["centers"], 1 if isinstance(kernel, Precomputed) else n_features),
             solver=_solver(params["solver"]),
             max_iter=None if is_auto(params["max_iter"]) else params["max_iter"],
             tol=None if is_auto(params["tol"]) else params["tol"],

@@ -8,9 +8,11 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import blocks, row_width
 from wellposed.engines.base import Engine
+from wellposed.memory import format_size
 from wellposed.parameters import is_auto, is_count
 from wellposed.selection.centers import Selector
-from wellposed.selection.costs import most_centers, nystrom_bytes
+from wellposed.selection.costs import NotEnoughMemory, most_centers, nystrom_bytes
+from wellposed.selection.descent import FEW_ROWS
 from wellposed.selection.settings import Settings
 from wellposed.solvers import Falkon
 
@@ -65,13 +67,23 @@ def affordable_count(settings: Settings, data: Dataset, n_rows: int, engine: Eng
         slowness = 10 if settings.loss == "logistic" else 1
         in_time = most_centers(lambda size: slowness * fit_seconds(size, n_rows, data, engine), seconds)
         count = min(count, max(_LEAST_CENTERS, in_time))
-    return max(count, 1)
+    return max(count, min(n_rows, _LEAST_CENTERS))
 
 
 def fit_seconds(count: int, n_rows: int, data: Dataset, engine: Engine) -> Any:
     """A rough time for FALKON."""
     entry = engine.entry_seconds(row_width(data.X), data.n_outputs, np.float32)
     return (12 * count**3 + 8000 * count**2) * engine.flop_seconds(np.float32) + 25 * n_rows * count * entry
+
+
+def check_search_fits(n_rows: int, data: Dataset, engine: Engine) -> None:
+    """Even the smallest search holds a few dense kernel matrices, and predictions for many penalties."""
+    needed = 2**20 + 40 * min(n_rows, FEW_ROWS) ** 2 + 800 * min(n_rows, 200) * data.n_outputs
+    if not engine.holds(needed):
+        raise NotEnoughMemory(
+            f"Choosing the kernel and penalty needs {format_size(needed)} of {engine.memory_name}, but "
+            f"{format_size(engine.memory)} is available. Allow more, or give them both."
+        )
 
 
 def sample_rows(data: Dataset, wanted: int, engine: Engine) -> int:

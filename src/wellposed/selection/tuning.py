@@ -7,22 +7,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points, densify
+from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import blas_threads
 from wellposed.kernels import Linear
 from wellposed.parameters import is_auto, is_count
 from wellposed.problems.posterior import MOST_LINEAR_FEATURES
-from wellposed.selection.centers import Request, Selector, Uniform
+from wellposed.selection.centers import Request, Selector, Uniform, axes
 from wellposed.selection.costs import check_centers_fit
 from wellposed.selection.judge import Verdict
-from wellposed.selection.samples import feature_scales
 from wellposed.selection.search import Search
 from wellposed.selection.settings import Settings
-from wellposed.selection.sizes import affordable_count, given_count, rows_with_weight
+from wellposed.selection.sizes import affordable_count, check_search_fits, given_count, rows_with_weight
 from wellposed.selection.trials import SPECTRAL_SIZE
 from wellposed.solvers import Path
 
@@ -55,11 +53,12 @@ def tune(settings: Settings, data: Dataset, engine: Engine, *, rehearse: bool = 
         settings = dataclasses.replace(settings, kernel=Linear())
     searches = isinstance(settings.kernel, str) or (is_auto(settings.penalty) and not stops_early)
     n_rows = rows_with_weight(data)
+    if searches:
+        check_search_fits(n_rows, data, engine)
     if (count := given_count(settings.centers, n_rows)) is None:
         count = affordable_count(settings, data, n_rows, engine, (1 - _SEARCH_SHARE * searches) * budget)
-    else:
-        exact = count == n_rows and (isinstance(settings.centers, str) or is_count(settings.centers))
-        check_centers_fit("all" if exact else count, settings.solver, data, engine)
+    exact = count == n_rows and (isinstance(settings.centers, str) or is_count(settings.centers))
+    check_centers_fit("all" if exact else count, settings.solver, data, engine)
 
     tuned = Tuned(settings)
     if searches or rehearse:
@@ -128,7 +127,7 @@ def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine:
     if is_auto(centers) and isinstance(settings.kernel, Linear):
         factored = is_auto(settings.solver) or settings.solver.needs_factor
         if factored and data.n_features <= min(count, MOST_LINEAR_FEATURES):
-            return _axes(data, rng)
+            return axes(data, rng)
     if isinstance(centers, str) or is_count(centers):
         if count >= n_rows:
             return "all"
@@ -138,11 +137,3 @@ def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine:
     return centers.select(
         data, Request(count, settings.kernel, float(np.mean(settings.penalty)), engine, rng)
     )
-
-
-def _axes(data: Dataset, rng: np.random.Generator) -> Points:
-    """A centre along each feature, as long as its spread. They span every linear function."""
-    X = data.sample(1000, rng).in_memory().X[:]
-    spreads = feature_scales(densify(X))[1]
-    axes = np.diag(np.where(spreads > 0, spreads, 1.0))
-    return sparse.csr_array(axes) if sparse.issparse(X) else axes

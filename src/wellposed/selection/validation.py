@@ -1,20 +1,26 @@
 """Which rows a model learns from, and which rows judge it."""
 
+import reprlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, GroupShuffleSplit, check_cv
+from sklearn.model_selection import GroupKFold, GroupShuffleSplit, LeaveOneOut, check_cv
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import BLOCK_ENTRIES, Array, Mapped
 from wellposed.parameters import is_auto, is_count
+from wellposed.selection.samples import with_copies
 
 _SHARE = 0.2
 _MOST_HELD_OUT = 5000
 _MOST_FOLDS = 10
+_LEAST_FOLD = 100
+# With more rows, a model has too few centres to learn any one of them by heart.
+_MOST_COMPARED = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,26 +30,38 @@ class Folds:
     rows: list[tuple[Array, Array]]
 
 
-def check_validation(validation: Any, X: Any, y: Any = None, groups: Any = None, seed: int = 0) -> Any:
+def check_validation(
+    validation: Any, X: Any, y: Any = None, groups: Any = None, seed: int = 0, classifies: bool = False
+) -> Any:
     """The parameter and the `groups` given to `fit`, as "auto", a fraction, a Dataset or Folds."""
     if isinstance(validation, Dataset | Folds):
         return validation
-    if isinstance(validation, tuple) and len(validation) == 2 and np.ndim(validation[0][:1]) == 2:
+    if isinstance(validation, LeaveOneOut):
+        validation = "auto"  # Which is exactly that on small data, and rows at random on large.
+    listed = is_index_pairs(validation)
+    if (
+        not listed
+        and isinstance(validation, tuple)
+        and len(validation) == 2
+        and np.ndim(validation[0][:1]) == 2
+    ):
         X_held, y_held = validation
         return Dataset(X_held, np.asarray(y_held, dtype=float).reshape(X_held.shape[0], -1))
     random = is_auto(validation) or (isinstance(validation, Real) and 0 < float(validation) < 1)
-    if not (random or is_count(validation, 2) or hasattr(validation, "get_n_splits")):
+    if not (random or listed or is_count(validation, 2) or hasattr(validation, "get_n_splits")):
         raise ValueError(
             "validation must be 'auto', a fraction between 0 and 1, a number of folds, "
-            f"a scikit-learn splitter or a pair (X, y), not {validation!r}."
+            f"a scikit-learn splitter, a list of its splits or a pair (X, y), not {reprlib.repr(validation)}."
         )
     if groups is not None:
         groups = np.asarray(groups)
         if groups.shape != X.shape[:1]:
             raise ValueError(f"groups has shape {groups.shape}, but X has {X.shape[0]} rows.")
+        if (missing := np.flatnonzero((groups != groups) | np.equal(groups, np.array(None)))).size:
+            raise ValueError(f"groups has no label at row {missing[0]}.")
         if (n_groups := len(np.unique(groups))) < 2:
             raise ValueError("groups must name at least two groups, so that one can be held out.")
-        if not hasattr(validation, "get_n_splits"):
+        if not (listed or hasattr(validation, "get_n_splits")):
             validation = (
                 GroupShuffleSplit(1, test_size=validation, random_state=seed)
                 if random and not is_auto(validation)
@@ -52,16 +70,47 @@ def check_validation(validation: Any, X: Any, y: Any = None, groups: Any = None,
     elif random:
         return validation
     # Splitters look only at X's length, and a source of rows cannot be handed to them.
-    splits = check_cv(validation).split(np.broadcast_to(0, (X.shape[0], 1)), y, groups)
-    folds = Folds([(np.unique(train), np.unique(test)) for train, test in islice(splits, _MOST_FOLDS)])
+    splits = check_cv(validation, y, classifier=classifies).split(
+        np.broadcast_to(0, (X.shape[0], 1)), y, groups
+    )
+    folds = Folds(list(islice(_merged(splits, min(X.shape[0] // 12, _LEAST_FOLD)), _MOST_FOLDS)))
     if not (folds.rows and all(len(train) and len(test) for train, test in folds.rows)):
         raise ValueError(f"validation={validation!r} left no rows to learn from, or none to validate on.")
     return folds
 
 
+def is_index_pairs(validation: Any) -> bool:
+    """Whether this is what a splitter yields, as scikit-learn's `cv` may be."""
+
+    def is_rows(part: Any) -> bool:
+        return np.ndim(part) == 1 and np.asarray(part).dtype.kind in "iu"
+
+    return isinstance(validation, tuple | list) and all(
+        isinstance(pair, tuple | list) and len(pair) == 2 and all(map(is_rows, pair)) for pair in validation
+    )
+
+
+def _merged(splits: Iterable[tuple[Array, Array]], least: int) -> Iterator[tuple[Array, Array]]:
+    """Folds too small to judge by are joined, and learn only from rows that all of them may."""
+    joined, given = None, False
+    for train, test in splits:
+        train, test = np.unique(train), np.unique(test)
+        joined = (np.intersect1d(joined[0], train), np.union1d(joined[1], test)) if joined else (train, test)
+        if len(joined[1]) >= least:
+            yield joined
+            joined, given = None, True
+    if joined and not given:
+        yield joined
+
+
 def hold_out(data: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset]:
     """The data with no weight on the held-out rows, and those rows in memory. A splitter's last fold."""
-    return splits(data, validation, seed, most=1)[0]
+    validation = check_validation(validation, data.X, seed=seed)
+    if isinstance(validation, Dataset | Folds) or data.n_rows > _MOST_COMPARED:
+        return splits(data, validation, seed, most=1)[0]
+    rng = np.random.default_rng([seed, 11])
+    rows = with_copies(data, _random_rows(data, validation, rng), rng)
+    return data.without(rows), data.take(rows)
 
 
 def splits(data: Dataset, validation: Any, seed: int, most: int) -> list[tuple[Dataset, Dataset]]:

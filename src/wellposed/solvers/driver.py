@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Protocol
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from wellposed.alerts import warn
 from wellposed.parameters import is_auto
 from wellposed.problems.base import Problem
 from wellposed.solvers.base import Solver, Step
@@ -84,10 +84,9 @@ def run(
         watch.conclude(result)
     if not (result.converged or counted):
         remedy = f"with an error of {step.error:.1e}, above tol={tol:g}. {_REMEDIES.get(status)}"
-        warnings.warn(
+        warn(
             f"{type(solver).__name__} stopped after {n_iter} iterations {(watch and watch.unmet) or remedy}",
             ConvergenceWarning,
-            stacklevel=2,
         )
     return result
 

@@ -69,7 +69,7 @@ class Falkon(Solver):
             excess = problem.rounding_excess(cg.x, precondition)
             return bool(np.all(excess <= (2 * tol) ** 2 * problem.objective(cg.x, cg.residual)))
 
-        stalled = False
+        stalled, best = False, Step(cg.x)
         while not stalled:
             cg = cg.advance(problem.regularized, precondition)
             error = watch.error(problem, cg)
@@ -85,4 +85,7 @@ class Falkon(Solver):
                     stalled = not gained
                 watch.checked, watch.least, watch.waited = error, error, 0
             scalars = {name: np.array(value, dtype=float) for name, value in asdict(watch).items()}
-            yield Step(cg.x, error, cg._asdict() | scalars)
+            step = Step(cg.x, error, cg._asdict() | scalars)
+            best = step if error < best.error else best
+            # An iteration that rounding has led astray can end far from where it was nearest.
+            yield Step(best.solution, max(best.error, 2 * tol), step.state) if stalled and error > 1 else step

@@ -72,6 +72,7 @@ class _Gradient(Solver):
         if not is_auto(self.step_size):
             return float(self.step_size)
         bound = eigenvalue_bound(problem.apply, len(problem.rhs), problem.rng(10)) + problem.penalty.max()
+        bound = max(bound, problem.least_eigenvalue_bound)
         return 1 / bound if bound > 0 else 1.0
 
 

@@ -30,7 +30,7 @@ class HostSymmetric(Symmetric):
 
     def solve(self, penalty: Array, B: Array) -> Array:
         if np.ptp(penalty) > 0:
-            return _solve_spectrally(self.dense(), penalty, B)
+            return self._solve_each(penalty, B)
         may_fail = penalty[0] < _LEAST_PIVOT * self._diagonal.max()
         original = self.dense() if may_fail and not self._mirrored else None
         diagonal = self._diagonal + penalty[0]
@@ -40,13 +40,27 @@ class HostSymmetric(Symmetric):
             raise ValueError(NOT_DEFINITE)
         return _solve_spectrally(self.dense() if original is None else original, penalty, B)
 
+    def _solve_each(self, penalty: Array, B: Array) -> Array:
+        # Eigenvalues are accurate beside the largest only, where Cholesky's method ignores scaling.
+        if self._mirrored or len(B) > 256 or self._diagonal.max() < 1e8 * self._diagonal.min():
+            return _solve_spectrally(self.dense(), penalty, B)
+        solution = np.empty(B.shape)
+        for value in np.unique(penalty):
+            alone = HostSymmetric(self.dense(), self._threads, mirrored=True)
+            solution[:, penalty == value] = alone.solve(np.array([value]), B[:, penalty == value])
+        return solution
+
     def inverse(self, penalty: float) -> LinearMap:
         # Independent errors of relative size ε in the entries move an eigenvalue by about ε √size.
         margin = 4 * np.sqrt(len(self._lower)) * self._rounding * self._diagonal
         floor = 4 * np.sqrt(len(self._lower)) * _EPSILON * self._diagonal.max()
-        if not self._factorize(self._diagonal + margin + (max(penalty, floor) or 1.0)):
-            raise ValueError(NOT_DEFINITE)
-        return self._apply_inverse
+        # A user's kernel values may have been rounded to float32, and then need far more.
+        for growth in (1, 1e3, 1e6, 1e8, 1e9) if self._mirrored else (1,):
+            if growth > 1:
+                triangles.assign(self._lower, self._lower.T, self._threads)
+            if self._factorize(self._diagonal + margin + (max(penalty, growth * floor) or 1.0)):
+                return self._apply_inverse
+        raise ValueError(NOT_DEFINITE)
 
     def inverse_form(self, penalty: float) -> LinearMap:
         self.inverse(penalty)

@@ -20,6 +20,7 @@ from wellposed.parameters import is_count
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+_WORKER = "wellposed-worker"
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -41,7 +42,8 @@ class Threads:
         if len(items) == 1:
             yield function(items[0])
             return
-        if self.count == 1:
+        # A task that waited for its own pool, as in a kernel that calls another model, would wait for ever.
+        if self.count == 1 or threading.current_thread().name.startswith(_WORKER):
             with blas_threads(1):
                 yield from map(function, items)
             return
@@ -113,7 +115,7 @@ def _blas() -> Any:
 
 @cache
 def _pool(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, thread_name_prefix="wellposed")
+    return ThreadPoolExecutor(count, thread_name_prefix=_WORKER)
 
 
 if hasattr(os, "register_at_fork"):
