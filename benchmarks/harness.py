@@ -94,7 +94,7 @@ def compare(title, contenders, *, slack=0.005, note=""):
     results = {}
     for name, prepare in contenders.items():
         if (result := measure(prepare)) is None:
-            print(f"  {name:<26} not installed")
+            print(f"  {name:<26} cannot run here")
             continue
         results[name] = result
         error = "" if np.isnan(result.error) else f"  error {result.error:.5g}"

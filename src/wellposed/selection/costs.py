@@ -17,7 +17,7 @@ from wellposed.problems.nystrom import NystromProblem
 from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Solver, SpectralCutoff
 
 # A direct solve that takes less than this is chosen for its exactness, even if it is not the fastest.
-_NEGLIGIBLE_SECONDS = 0.1
+_NEGLIGIBLE_SECONDS = 0.05
 # Blocks of M × t numbers that an iterative solve holds at once.
 _WORKING_VECTORS = 16
 
@@ -95,7 +95,7 @@ class _Costs:
             for d in (row_width(self.data.X), 0)
         )
         fits = self.engine.holds(2 * entries * np.dtype(precision).itemsize)
-        return computed + (count - 1) * (min(computed, cached) if fits else computed)
+        return computed + (count - 1) * (min(computed, cached) if fits and count > 1 else computed)
 
     def triangular_solves(self, size: int) -> float:
         """The four in one iteration, which memory bounds unless there are many outputs."""
@@ -107,8 +107,11 @@ class _NystromCosts(_Costs):
         super().__init__(problem, tol)
         pivots = problem.basis.pivots
         self.size = len(pivots)
-        # The directions that the data, and not the penalty, decide: those that a sample must pin down.
-        self.dimension = np.sum(pivots / (pivots + problem.typical_penalty * self.size))
+        # Rows with much leverage slow the iteration, and a sample must be large to meet them. They show
+        # in pivots that fall far, and unevenly, among the directions that the penalty does not decide.
+        damped = pivots + problem.typical_penalty * self.size
+        levels = np.log10(pivots.max() / damped)
+        self.tails = 11 * np.mean(pivots / damped) * abs(np.median(levels)) * levels[self.size // 2 :].std()
         # A penalty too small to tame the centres' weakest directions leaves each rare row an eigenvalue.
         weakest = max(problem.typical_penalty, pivots.min()) / pivots.max()
         self.unruly = 1 + max(0.0, -math.log10(weakest) - 8) ** 2
@@ -117,21 +120,23 @@ class _NystromCosts(_Costs):
         probe = np.ones((self.size, 1))
         if self.problem.basis.metric(probe) is not probe:
             return math.inf  # A direct solve needs an exact basis.
-        return self.flops(2.3 * self.n * self.size**2) + self.passes(1, self.n * self.size, np.float64)
+        return self.flops(2.3 * self.n * self.size**2) + self.passes(0.6, self.n * self.size, np.float64)
 
     def candidates(self) -> list[int]:
         return [0, *np.unique(np.geomspace(min(self.size / 2, self.n), self.n, 24).astype(int)).tolist()]
 
     def falkon(self, rows: int) -> float:
         size, precision = self.size, self.problem.precision
-        # Heavy tails make the count fall about as dimension / rows, not as its square root.
-        unseen = self.dimension * (1 / (rows + size / 3) - 1 / (self.n + size / 3))
-        iterations = 1 + self.digits * (0.35 + 15 * unseen) * self.unruly
+        # The constants are fitted to iteration counts over many kernels and kinds of data.
+        some, every = rows / size, self.n / size
+        sampling = 2 * ((some + 1) ** -0.5 - (every + 1) ** -0.5)
+        unseen = self.tails * (1 / (some + 0.5) - 1 / (every + 0.5))
+        iterations = 1 + self.digits * (0.3 + sampling + unseen) * self.unruly
         setup = self.flops(2.3 * rows * size**2, precision) + self.flops(size**3 / 3)
         setup += self.passes(1, rows * size, precision)
         return (
             setup
-            + self.passes(iterations + 1, self.n * size, precision)
+            + self.passes(iterations + 1.5, self.n * size, precision)
             + iterations * self.triangular_solves(size)
         )
 
@@ -154,7 +159,7 @@ class _ExactCosts(_Costs):
     def falkon(self, rows: int) -> float:
         precision = self.problem.precision
         # With eigenvalues that fall as 1/j², the landmarks leave a condition number of 1/(λ rows²).
-        condition = 1 + _TAIL / (rows**2 * max(self.problem.typical_penalty, 1e-12))
+        condition = 1 + 50 / (rows**2 * max(self.problem.typical_penalty, 1e-12))
         iterations = min(self.n, self.digits * math.sqrt(condition))
         setup = self.flops(2.3 * self.n * rows**2 + rows**3)
         products = self.passes(iterations, self.n**2 / 2, precision) + self.passes(
@@ -164,6 +169,3 @@ class _ExactCosts(_Costs):
 
     def held_bytes(self, rows: int) -> int:
         return exact_bytes(self.n, self.data, direct=False) + self.engine.basis_bytes(rows, np.float64)
-
-
-_TAIL = 50.0

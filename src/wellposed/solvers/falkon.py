@@ -31,7 +31,8 @@ class _Watch:
             return float(np.sqrt(np.max(column_dots(cg.residual, cg.residual) / objective)))
         shares = abs(cg.rho) / objective
         self.floor = min(self.floor, max(cg.least_eigenvalue(int(shares.argmax())), 1e-12))
-        return float(np.sqrt(shares.max() / self.floor))
+        # Dividing by the floor would give a bound, which is typically twice too high or more.
+        return float(np.sqrt(shares.max() / min(1.0, 2 * self.floor)))
 
 
 @dataclass(eq=False, repr=False)

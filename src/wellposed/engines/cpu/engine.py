@@ -93,7 +93,7 @@ class CpuEngine(Engine):
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
         # In operations of a matrix product: the formula's cost, or that of reading an entry from memory.
         formula = 50 if n_features == 0 else 20 if precision is np.float32 else 28
-        return self.flop_seconds(precision) * (formula + 2 * n_features + 4 * n_outputs)
+        return self.flop_seconds(precision) * (formula + 2 * n_features + 6 * n_outputs)
 
     def limits(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._n_jobs is None else blas_threads(self.threads.count)
