@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from threadpoolctl import threadpool_limits
+
 from benchmarks import contenders, datasets
 from benchmarks.contenders import Task, nystrom_contenders
 from benchmarks.datasets import with_indicators
@@ -50,7 +52,14 @@ def exact(rows):
     task = real_task("kin40k", "all")
     X, y, *test = (part.astype(float) for part in task.data)
     task = task._replace(data=datasets.Split(X[:rows], y[:rows], *test))
-    peers = {"KernelRidge": lambda: contenders.kernel_ridge(task)} if rows <= 20_000 else {}
+
+    def on_one_thread():
+        threadpool_limits(1)
+        return contenders.kernel_ridge(task)
+
+    peers = {"KernelRidge": lambda: contenders.kernel_ridge(task)}
+    if rows > 10_000:  # SciPy 1.17's threaded OpenBLAS crashes on a matrix this large with AVX-512.
+        peers = {"KernelRidge, one thread": on_one_thread} if rows <= 20_000 else {}
     return compare(describe("kin40k", task), {"wellposed": lambda: contenders.ours(task)} | peers)
 
 

@@ -1,6 +1,7 @@
 """The Cholesky factor of K_MM on the CPU, and the covariance of the features that it defines."""
 
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -78,10 +79,14 @@ class HostBasis(Basis):
         self, C: Array, share: float, data: Dataset, precision: Precision, centered: bool
     ) -> tuple[Array, Array]:
         size, threads = len(self.kept), self._threads
-        factor, gram = self._factor, C
+        whiten: Callable[[Array, Array], None]
+        factor, gram, whiten = self._factor, C, lapack.trsm
         if precision is np.float32:
             factor, gram = triangles.pair(size, precision)
-            triangles.assign(factor, self._factor, threads)
+            # BLAS multiplies by a triangle a third faster than it divides, which repays the inverse.
+            many = data.n_rows > 3 * size
+            (triangles.assign_inverse if many else triangles.assign)(factor, self._factor, threads)
+            whiten = lapack.trmm if many else lapack.trsm
         triangles.assign(gram, 0.0, threads)
         matrix = self._engine.matrix(self._kernel, data.X, self.centers, precision)
         # Taking out a rough mean first leaves nothing large to cancel when the exact one is known.
@@ -95,7 +100,7 @@ class HostBasis(Basis):
             block = matrix.compute_block(rows)
             block -= rough
             block *= roots.astype(precision)
-            lapack.trsm(factor, block.T)
+            whiten(factor, block.T)
             ones_and_targets = np.hstack([roots, roots * (data.targets(rows) - offset)])
             return block.T, block.T @ ones_and_targets.astype(precision)
 

@@ -41,10 +41,20 @@ def trsm(L: Array, B: Array, transposed: bool = False) -> None:
     """B ← L⁻¹ B, or L⁻ᵀ B."""
     if B.shape[1] == 1 and _by_columns(B):
         _call("trsv", _triangle(L), _operation(L, transposed), "N", len(L), L, B[:, 0])
-    elif _by_columns(B):
-        _call("trsm", "L", _triangle(L), _operation(L, transposed), "N", *B.shape, 1.0, L, B)
     else:
-        _call("trsm", "R", _triangle(L), _operation(L, not transposed), "N", *B.T.shape, 1.0, L, B)
+        _with_triangle("trsm", L, B, transposed)
+
+
+def trmm(L: Array, B: Array) -> None:
+    """B ← L B."""
+    _with_triangle("trmm", L, B, False)
+
+
+def _with_triangle(name: str, L: Array, B: Array, transposed: bool) -> None:
+    if _by_columns(B):
+        _call(name, "L", _triangle(L), _operation(L, transposed), "N", *B.shape, 1.0, L, B)
+    else:
+        _call(name, "R", _triangle(L), _operation(L, not transposed), "N", *B.T.shape, 1.0, L, B)
 
 
 def _by_columns(A: Array) -> bool:

@@ -29,6 +29,18 @@ def assign(A: Array, source: Array | float, threads: Threads) -> None:
     threads.run(copy, slices(len(A), _TILE))
 
 
+def assign_inverse(A: Array, L: Array, threads: Threads) -> None:
+    """Set A's lower triangle to L⁻¹."""
+
+    def solve(tile: slice) -> None:
+        width = tile.stop - tile.start
+        columns = np.eye(len(L) - tile.start, width, order="F")
+        lapack.trsm(L[tile.start :, tile.start :], columns)
+        np.copyto(A[tile.start :, tile], columns, where=np.tri(*columns.shape, dtype=bool))
+
+    threads.run(solve, slices(len(L), _TILE))
+
+
 def add_gram(C: Array, factors: Sequence[Array], scale: float, threads: Threads) -> None:
     """C += scale · A Aᵀ for each A."""
 
