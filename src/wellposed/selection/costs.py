@@ -123,7 +123,9 @@ class _NystromCosts(_Costs):
         return self.flops(2.3 * self.n * self.size**2) + self.passes(0.6, self.n * self.size, np.float64)
 
     def candidates(self) -> list[int]:
-        return [0, *np.unique(np.geomspace(min(self.size / 2, self.n), self.n, 24).astype(int)).tolist()]
+        # Short of all the rows, those left out cost more iterations than they save in time.
+        sizes = np.geomspace(self.size / 2, max(self.size, self.n) / 2, 24).astype(int)
+        return [0, *np.unique(sizes[sizes <= self.n / 2]).tolist(), self.n]
 
     def falkon(self, rows: int) -> float:
         size, precision = self.size, self.problem.precision
@@ -132,7 +134,8 @@ class _NystromCosts(_Costs):
         sampling = 2 * ((some + 1) ** -0.5 - (every + 1) ** -0.5)
         unseen = self.tails * (1 / (some + 0.5) - 1 / (every + 0.5))
         iterations = 1 + self.digits * (0.3 + sampling + unseen) * self.unruly
-        setup = self.flops(2.3 * rows * size**2, precision) + self.flops(size**3 / 3)
+        iterations = iterations if rows < self.n else 2
+        setup = self.flops(2.3 * rows * size**2, precision) + self.flops(size**3 / 3 * (rows < self.n))
         setup += self.passes(1, rows * size, precision)
         return (
             setup

@@ -26,17 +26,20 @@ class HostBasis(Basis):
     def __init__(self, engine: "CpuEngine", kernel: Kernel, Z: Points) -> None:
         self._engine, self._kernel, self._threads = engine, kernel, engine.threads
         self.kept, self.centers = np.arange(Z.shape[0]), Z
-        needed = self._factorize()
+        jitter = self._factorize()
+        # A repeated centre leaves twice the jitter: its own, and its twin's.
+        needed = self._factor.diagonal() ** 2 > 4 * jitter
         if not needed.all():
             self.kept = np.flatnonzero(needed) if needed.any() else self.kept[:1]
             self.centers = Z[self.kept]
-            del self._factor, self._spare
-            self._factorize()
+            if not self._cut_out(np.flatnonzero(~needed), jitter):
+                del self._factor, self._spare
+                self._factorize()
         self.pivots = self._factor.diagonal() ** 2
         self._borrower: Any = lambda: None
 
     def _factorize(self) -> Array:
-        """Factorize K_MM with the least jitter that works, and mark the centres that stand above it."""
+        """Factorize K_MM with the least jitter that works, and give what each centre got."""
         size = len(self.kept)
         self._factor, self._spare = triangles.pair(size, np.float64)
         gram = self._engine.matrix(self._kernel, self.centers, self.centers)
@@ -47,10 +50,22 @@ class HostBasis(Basis):
             added = np.where(diagonal == 0, 1.0, jitter * diagonal)
             np.fill_diagonal(self._factor, diagonal + added)
             if triangles.cholesky(self._factor, self._threads):
-                # A repeated centre leaves twice the jitter: its own, and its twin's.
-                return self._factor.diagonal() ** 2 > 4 * added
+                return added
             jitter *= 30
         raise ValueError(NOT_DEFINITE)
+
+    def _cut_out(self, dropped: Array, jitter: Array) -> bool:
+        """Remove a few centres from the factor, if that changes K_MM by no more than the jitter did."""
+        kept, size = self.kept, len(self.kept)
+        if 8 * len(dropped) > size:
+            return False
+        lost = np.sum((self._factor[:, dropped][kept] * (kept[:, None] > dropped)) ** 2, axis=1)
+        if np.any(lost > 4 * jitter[kept]):
+            return False
+        for new in range(dropped[0], size):
+            self._factor[new, : new + 1] = self._factor[kept[new], kept[: new + 1]]
+        self._factor, self._spare = self._factor[:size, :size], self._spare[:size, :size]
+        return True
 
     def coefficients(self, B: Array) -> Array:
         return triangles.divide(self._factor, B, self._threads, transposed=True)
