@@ -124,7 +124,7 @@ def preconditioned_sgd(name, passes=4):
             model.fit(X, y, epochs=passes, mem_gb=2, top_q=100, run_epoch_eval=False)
             return model
 
-        return task.job(fit, lambda model, X: model.predict(torch.from_numpy(X)).numpy())
+        return task.job(fit, lambda model, X: model.forward(torch.from_numpy(X)).numpy())
 
     ours = partial(contenders.ours, task, solver="eigenpro", max_iter=passes, early_stopping=False)
     return compare(describe(name, task), {"wellposed": ours, "EigenPro": eigenpro})

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from wellposed.data.dataset import Dataset
+from wellposed.data.dataset import Dataset, Moments
 from wellposed.data.rows import Array, Mapped, Rows
 from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback
 from wellposed.problems.base import Batches, Eigensystem
@@ -41,7 +41,11 @@ class NystromProblem(LearningProblem):
         weights = (
             None if data.weights is None else Mapped(lambda w: w.astype(float) / mean_weight, data.weights)
         )
-        return Dataset(data.X, Mapped(lambda Y: (Y - offset) / scale, data.Y), weights)
+        scaled = Dataset(data.X, Mapped(lambda Y: (Y - offset) / scale, data.Y), weights)
+        # They are known without another pass over the targets.
+        _, mean, variance = data.moments
+        vars(scaled)["moments"] = Moments(float(data.n_rows), (mean - offset) / scale, variance / scale**2)
+        return scaled
 
     @property
     def rhs(self) -> Array:
