@@ -72,7 +72,8 @@ def run(name, shape, device):
     began = time.perf_counter()
     model.fit(X, data.y_train)
     seconds = time.perf_counter() - began
-    size = f"{X.shape[0]:,} × {X.shape[1]:,}{' sparse' * sparse.issparse(X)}, {shape.n_centers:,} centres"
+    size = f"{X.shape[0]:,} × {X.shape[1]:,}{' sparse' * sparse.issparse(X)}"
+    size += f", {model.centers_.shape[0]:,} centres"
     predictions = model.predict(data.X_test)
     quality = f"test RMSE {rmse(predictions, data.y_test):.4f}"
     if origin == "real data" and len(values := np.unique(data.y_test)) == 2:
