@@ -19,7 +19,8 @@ from wellposed.kernels import Gaussian, Laplacian, Matern
 X = np.random.default_rng(0).standard_normal((30_000, 3))
 
 def check(kernel=Gaussian(1.0)):
-    model = KernelRegressor(kernel, penalty=1e-5, centers=300, solver="falkon").fit(X, np.sin(X[:, 0]))
+    model = KernelRegressor(kernel, penalty=1e-5, centers=300, solver="falkon", random_state=0)
+    model.fit(X, np.sin(X[:, 0]))
     exact = tikhonov(kernel, X, np.sin(X[:, 0]), 1e-5, model.centers_)
     assert abs(model.predict(X)[:999] - exact(X[:999])).mean() < 2e-4
 """
