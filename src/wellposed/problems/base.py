@@ -94,6 +94,11 @@ class Problem(ABC):
         """The relative error of `apply`, roughly, if this is G's largest eigenvalue."""
         return np.full_like(largest, 1e-14)
 
+    @property
+    def noise(self) -> float:
+        """An eigenvalue of G below this may be all rounding error, as when centring leaves nothing of K."""
+        return 0.0
+
     def rng(self, purpose: int) -> np.random.Generator:
         """A stream for each purpose, so that a resumed fit draws what the first one did."""
         return np.random.default_rng([self.seed, purpose])

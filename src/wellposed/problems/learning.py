@@ -103,7 +103,7 @@ class LearningProblem(Problem):
     @cached_property
     def mean_diagonal(self) -> float:
         """The typical k(x, x), which is the sum of G's eigenvalues before centring."""
-        return float(self.kernel.diagonal(self.data.sample(256, self.rng(9)).X[:]).mean())
+        return float(self.kernel.diagonal(self.data.sample(256, self.rng(9)).in_memory().X).mean())
 
     def raise_negligible_penalty(self) -> None:
         """Give Tikhonov's method the least penalty that keeps it from fitting rounding error."""
@@ -119,6 +119,11 @@ class LearningProblem(Problem):
             )
         self.penalty = np.maximum(self.penalty, least)
         self.resolution = float(self.penalty.min())
+
+    @property
+    def noise(self) -> float:
+        """The dual form centres kernel values. The primal centres features, whose errors are then squared."""
+        return (1e-14 if self.dual else 1e-24) * self.mean_diagonal
 
     def rounding(self, largest: Array) -> Array:
         """Centring takes away most of a wide kernel, and none of its error."""
