@@ -63,7 +63,8 @@ def _in_power(problem: Problem, start: Step | None, power: int) -> Iterator[Step
         cg = cg._replace(x=np.zeros_like(x), alphas=none, betas=none).advance(apply, precondition)
         rounding = np.where(problem.penalty > 0, np.finfo(float).eps, problem.rounding(largest))
         # 1/α is the curvature along the step, which must stand above rounding.
-        alpha, beta = cg.alphas[0] * (rounding * largest * cg.alphas[0] < 1), cg.betas[0]
+        floor = np.maximum(rounding * largest, problem.noise * (problem.penalty == 0))
+        alpha, beta = cg.alphas[0] * (floor * cg.alphas[0] < 1), cg.betas[0]
         x = x + alpha * direction
         residual = np.where(alpha > 0, residual - cg.x if power == 2 else cg.residual, residual)
         direction = residual + beta * direction

@@ -13,7 +13,7 @@ from wellposed.parameters import check_count, is_auto
 from wellposed.problems.base import Problem
 from wellposed.problems.projected import ProjectedProblem
 from wellposed.solvers.base import Step
-from wellposed.solvers.lanczos import eigenvalue_bound
+from wellposed.solvers.lanczos import eigenvalue_bound, least_curvature
 from wellposed.solvers.stochastic import PROBE_ROWS, SGD, Plan, draw
 
 _PROJECTION_PASSES = 2
@@ -62,7 +62,7 @@ class EigenPro(SGD):
         values, vectors = linalg.eigh(
             batches.gram(sample, sample).T, overwrite_a=True, subset_by_index=(size - rank - 1, size - 1)
         )
-        row = batches.largest_row() + problem.penalty.max()
+        row = max(batches.largest_row() + problem.penalty.max(), least_curvature(problem) / n)
         # Past this batch size, the next eigenvalue and not the single rows would limit the step.
         critical = size * row / values[0] if values[0] > 0 else n
         batch = (
@@ -86,7 +86,7 @@ class EigenPro(SGD):
         removed = vectors.T @ batches.gram(sample, rows)
         remaining = batches.gram(rows, rows) - removed.T @ removed
         top = eigenvalue_bound(remaining.dot, len(rows), problem.rng(10)) + problem.penalty.max()
-        curvature = max(top * n / len(rows), row * n_batches)
+        curvature = max(top * n / len(rows), row * n_batches, least_curvature(problem))
         return Plan(batches, n_batches, 1 / curvature if curvature > 0 else 1.0, precondition)
 
     def _projecting(self, problem: ProjectedProblem, start: Step | None) -> Iterator[Step]:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from wellposed.engines.base import LinearMap
+from wellposed.problems.base import Problem
 
 # Fewer steps could miss a lone large eigenvalue whose vector the start hardly touches.
 _FEWEST_STEPS, _MOST_STEPS = 8, 50
@@ -30,3 +31,8 @@ def eigenvalue_bound(apply: LinearMap, size: int, rng: np.random.Generator) -> f
         vector, previous = image / beta, vector
         beside.append(beta)
     return max(0.0, float(value + doubt)) * (1 + _ACCURACY)
+
+
+def least_curvature(problem: Problem) -> float:
+    """A step longer than the inverse of this would fit rounding error."""
+    return 1e4 * problem.noise
