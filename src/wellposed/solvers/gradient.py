@@ -12,7 +12,7 @@ from wellposed.parameters import check_positive, is_auto
 from wellposed.problems.base import Problem
 from wellposed.solvers.base import Diverged, Solver, Step, begin, distance
 from wellposed.solvers.krylov import column_dots, ratio
-from wellposed.solvers.lanczos import eigenvalue_bound
+from wellposed.solvers.lanczos import eigenvalue_bound, least_curvature
 
 
 @dataclass(eq=False, repr=False)
@@ -72,7 +72,7 @@ class _Gradient(Solver):
         if not is_auto(self.step_size):
             return float(self.step_size)
         bound = eigenvalue_bound(problem.apply, len(problem.rhs), problem.rng(10)) + problem.penalty.max()
-        bound = max(bound, problem.least_eigenvalue_bound)
+        bound = max(bound, problem.least_eigenvalue_bound, least_curvature(problem))
         return 1 / bound if bound > 0 else 1.0
 
 

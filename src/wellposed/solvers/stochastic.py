@@ -11,7 +11,7 @@ from wellposed.data.rows import Array
 from wellposed.parameters import check_choice, check_count, check_positive, is_auto
 from wellposed.problems.base import Batches, Problem
 from wellposed.solvers.base import Diverged, Solver, Step
-from wellposed.solvers.lanczos import eigenvalue_bound
+from wellposed.solvers.lanczos import eigenvalue_bound, least_curvature
 
 PROBE_ROWS = 2048
 # A pass whose errors add up to this many times those of f = 0 has diverged.
@@ -94,6 +94,7 @@ class SGD(Solver):
         # The iterates' noise grows with γ/b. Without averaging it must fall with n, as the error does.
         caution = 2.0 if self.average else max(2.0, math.sqrt(n))
         curvature = caution * alone * row + (1 - alone) * top + problem.penalty.max()
+        curvature = max(curvature, least_curvature(problem))
         return Plan(batches, n_batches, 1 / curvature if curvature > 0 else 1.0)
 
     def sweep(
