@@ -72,5 +72,13 @@ def held_out_watch(problem: LearningProblem, held_out: Dataset, solver: Solver, 
     )
 
 
+def centered_share(problem: LearningProblem) -> float:
+    """The share of the kernel's trace that is left to learn from, once the intercept has taken its own."""
+    if not problem.fit_intercept:
+        return 1.0
+    K = problem.kernel(problem.data.sample(64, problem.rng(9)).in_memory().X)
+    return float(1 - K.mean() / trace) if (trace := K.diagonal().mean()) > 0 else 0.0
+
+
 def _single_row(data: Dataset) -> bool:
     return sum(int(np.count_nonzero(data.row_weights(rows))) for rows in blocks(data.Y)) < 2
