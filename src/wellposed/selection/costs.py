@@ -63,10 +63,9 @@ def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) 
 
 def choose_solver(solver: Any, problem: LearningProblem, tol: float) -> Solver:
     """Fill in "auto", as the solver or as FALKON's preconditioner rows."""
-    if not (is_auto(solver) or isinstance(solver, Direct | Falkon)):
-        return solver
-    problem.raise_negligible_penalty()
-    if isinstance(solver, Direct):
+    if is_auto(solver) or solver.needs_penalty:
+        problem.raise_negligible_penalty()
+    if not (is_auto(solver) or isinstance(solver, Falkon)):
         return solver
     costs = _NystromCosts(problem, tol) if isinstance(problem, NystromProblem) else _ExactCosts(problem, tol)
     if is_auto(solver) and costs.direct() < _NEGLIGIBLE_SECONDS:
