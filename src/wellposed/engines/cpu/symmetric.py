@@ -31,7 +31,7 @@ class HostSymmetric(Symmetric):
     def solve(self, penalty: Array, B: Array) -> Array:
         if np.ptp(penalty) > 0:
             return self._solve_each(penalty, B)
-        may_fail = penalty[0] < _LEAST_PIVOT * self._diagonal.max()
+        may_fail = penalty[0] <= _LEAST_PIVOT * max(self._diagonal.max(), 0.0)
         original = self.dense() if may_fail and not self._mirrored else None
         diagonal = self._diagonal + penalty[0]
         if self._factorize(diagonal) and np.all(self._lower.diagonal() ** 2 > _LEAST_PIVOT * diagonal / 2):
