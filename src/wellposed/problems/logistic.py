@@ -77,6 +77,7 @@ class LogisticProblem:
 
     def __init__(self, squares: NystromProblem) -> None:
         self.squares, self.data, self.basis = squares, squares.data, squares.basis
+        squares.raise_negligible_penalty()
         self.penalty = float(squares.penalty[0])
         self.shape = (len(self.basis.kept) + 1, self.data.n_outputs)
 
@@ -117,6 +118,9 @@ class LogisticProblem:
             return np.vstack([coordinates, R[-1] - mean @ coordinates]) / level
 
         return precondition
+
+    def raise_precision(self) -> bool:
+        return self.squares.raise_precision()
 
     def model(self, x: Array) -> Model:
         coefficients = np.zeros((self.squares.centers.shape[0], x.shape[1]))

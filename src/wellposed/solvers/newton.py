@@ -44,7 +44,7 @@ class Newton(Solver):
             step = 1.0 if error < 1e-4 else _STEPS[values.argmin()] * (values.min() < value)
             x = x + step * direction
             yield Step(x, error)
-            if step == 0 or error < 1e-13:
+            if (step == 0 and not problem.raise_precision()) or error < 1e-13:
                 return
 
 
