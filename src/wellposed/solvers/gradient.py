@@ -80,7 +80,7 @@ def _eigenvalue_met(move: Array, change: Array, first: Array) -> float:
     """A lower bound on the largest eigenvalue, for free: the residual changed by −(G + λ) · move."""
     squares = column_dots(change, change)
     beyond_rounding = squares > 1e-6 * first
-    return float(np.max(ratio(squares, -column_dots(move, change)) * beyond_rounding))
+    return float(np.sqrt(np.max(ratio(squares, column_dots(move, move)) * beyond_rounding)))
 
 
 @dataclass(eq=False, repr=False)
