@@ -15,7 +15,7 @@ from wellposed.problems.nystrom import NystromProblem
 from wellposed.problems.projected import ProjectedProblem
 from wellposed.selection.costs import choose_solver
 from wellposed.selection.settings import Settings
-from wellposed.selection.stopping import Stopping, centered_share, held_out_watch
+from wellposed.selection.stopping import Stopping, held_out_watch, tolerable_blur
 from wellposed.selection.validation import hold_out
 from wellposed.solvers import Falkon, Result, Solver
 from wellposed.solvers.base import Step
@@ -87,10 +87,8 @@ def fit_least_squares(
 
 def _choose_precision(problem: LearningProblem, solver: Solver, stopping: Stopping) -> None:
     """An iteration that stops early never reaches the eigenvalues that float32 blurs."""
-    share = solver.resolution(stopping.max_iter or solver.default_max_iter)
-    # Centring takes away most of a wide kernel, and none of its error.
-    if share > 0 and (stopping.early or stopping.counted) and (left := centered_share(problem)) > 0.01:
-        problem.resolution += share * left * problem.mean_diagonal
+    if (blur := tolerable_blur(problem, solver, stopping)) > 0:
+        problem.resolution += blur
     elif problem.allowed_precision == "auto":
         problem.precision = np.float64
 

@@ -17,6 +17,7 @@ from wellposed.solvers.stopping import BestIterate, Watch
 _UNPENALIZED_TOL = 1e-8
 # Without refinement in float64, rounding often leaves more than the usual tolerance.
 _FLOAT32_TOL = 1e-2
+_LEAST_CENTERED_SHARE = 0.1
 
 
 class Stopping(NamedTuple):
@@ -72,7 +73,20 @@ def held_out_watch(problem: LearningProblem, held_out: Dataset, solver: Solver, 
     )
 
 
-def centered_share(problem: LearningProblem) -> float:
+def tolerable_blur(problem: LearningProblem, solver: Solver, stopping: Stopping) -> float:
+    """The size of the eigenvalues that rounding may blur without changing the answer. Zero if unknown."""
+    share = solver.resolution(stopping.max_iter or solver.default_max_iter)
+    if share == 0 or not (stopping.early or stopping.counted):
+        return 0.0
+    # Centring takes away most of a wide kernel, and none of its error.
+    if (left := _centered_share(problem)) < _LEAST_CENTERED_SHARE:
+        return 0.0
+    # In a basis of features, an error moves the answer by the square root of the eigenvalue that it makes.
+    margin = 0.01 if solver.needs_factor and not problem.dual else 1.0
+    return margin * share * left * problem.mean_diagonal
+
+
+def _centered_share(problem: LearningProblem) -> float:
     """The share of the kernel's trace that is left to learn from, once the intercept has taken its own."""
     if not problem.fit_intercept:
         return 1.0
