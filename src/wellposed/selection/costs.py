@@ -44,7 +44,7 @@ def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) 
     exact = isinstance(centers, str)
     count = data.n_rows if exact else centers if is_count(centers) else centers.shape[0]
 
-    def needed(size: int) -> int:
+    def needed(size: int, exact: bool = exact) -> int:
         # An eigendecomposition holds the matrix, and twice as much to work in.
         spectral = 24 * size**2 * isinstance(solver, IteratedTikhonov | SpectralCutoff)
         if exact or not (is_auto(solver) or solver.needs_factor):
@@ -53,7 +53,8 @@ def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) 
 
     if not engine.holds(needed(count)):
         fitting = most_centers(
-            lambda size: max(needed(size), nystrom_bytes(size, data, engine)), engine.memory
+            lambda size: max(needed(size), needed(size, exact=False), nystrom_bytes(size, data, engine)),
+            engine.memory,
         )
         raise NotEnoughMemory(
             f"{count:,} centres need {format_size(needed(count))} of {engine.memory_name}, but "
