@@ -36,7 +36,13 @@ class SharedBasis(Basis):
         return self._local.metric(B)
 
     def covariance(
-        self, data: Dataset, precision: Precision, *, centered: bool, center_share: float = 0.0
+        self,
+        data: Dataset,
+        precision: Precision,
+        *,
+        centered: bool,
+        center_share: float = 0.0,
+        allowance: float = 0.0,
     ) -> Covariance:
         options = {"precision": precision, "centered": centered, "center_share": center_share}
         size, rows = len(self.kept), self._rows
@@ -51,7 +57,9 @@ class SharedBasis(Basis):
             )
             if all(np.array_equal(kept, self.kept) for kept, *_ in results):
                 return self._pool(results, [part.moments.total_weight for part in parts], precision)
-        return self._local.covariance(data, precision, centered=centered, center_share=center_share)
+        return self._local.covariance(
+            data, precision, centered=centered, center_share=center_share, allowance=allowance
+        )
 
     def _pool(self, results: Any, weights: list[float], precision: Precision) -> Covariance:
         shares, (_, matrices, means, crosses) = np.divide(weights, sum(weights)), zip(*results, strict=True)

@@ -48,14 +48,17 @@ class Dataset:
         """The total weight, and each output's weighted mean and variance."""
         total, mean, scatter = 0.0, np.zeros(self.n_outputs), np.zeros(self.n_outputs)
         for rows in blocks(self.Y):
-            weights, targets = self.row_weights(rows), self.targets(rows)
+            weights, targets = self.row_weights(rows), self.Y[rows]
             if (weight := weights.sum()) == 0:
                 continue
             # Measured from one of its own rows, a constant target has a variance of exactly zero.
             first = targets[weights.argmax()]
-            block_mean = first + np.einsum("i,ij->j", weights, targets - first) / weight
-            deviations, step, share = targets - block_mean, block_mean - mean, weight / (total + weight)
-            scatter += np.einsum("i,ij,ij->j", weights, deviations, deviations) + total * share * step**2
+            deviations = np.subtract(targets, first, dtype=float)
+            shift = np.einsum("i,ij->j", weights, deviations) / weight
+            deviations -= shift
+            deviations *= deviations
+            step, share = first + shift - mean, weight / (total + weight)
+            scatter += np.einsum("i,ij->j", weights, deviations) + total * share * step**2
             mean, total = mean + share * step, total + weight
         return Moments(total, mean, scatter / total)
 

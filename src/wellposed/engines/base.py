@@ -62,6 +62,9 @@ class Symmetric(ABC):
     """A positive semi-definite matrix C, held by an engine. It can be factorized once, in place."""
 
     @abstractmethod
+    def diagonal(self) -> Array: ...
+
+    @abstractmethod
     def dense(self) -> Array: ...
 
     @abstractmethod
@@ -103,9 +106,18 @@ class Basis(ABC):
 
     @abstractmethod
     def covariance(
-        self, data: Dataset, precision: Precision, *, centered: bool, center_share: float = 0.0
+        self,
+        data: Dataset,
+        precision: Precision,
+        *,
+        centered: bool,
+        center_share: float = 0.0,
+        allowance: float = 0.0,
     ) -> Covariance:
-        """The features' moments over `data`. The centres stand in for `center_share` of the matrix."""
+        """The features' moments over `data`. The centres stand in for `center_share` of the matrix.
+
+        An engine may save time by leaving an error of norm `allowance` in it.
+        """
 
     def metric(self, B: Array) -> Array:
         """T⁻ᵀ K_MM T⁻¹ B, which is B unless the engine had to settle for an approximate T."""

@@ -32,6 +32,14 @@ class Eigensystem(NamedTuple):
         return cls(values[first:], vectors[:, first:], vectors[:, first:].T @ rhs)
 
 
+class Origin(NamedTuple):
+    """Where an iteration begins."""
+
+    x: Array
+    residual: Array
+    objective: Array
+
+
 class Batches(ABC):
     """A problem taken a few rows of A at a time. Row numbers are always ascending."""
 
@@ -90,6 +98,10 @@ class Problem(ABC):
     def rhs_squares(self) -> Array:
         return np.einsum("ij,ij->j", self.rhs, self.rhs)
 
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin(np.zeros_like(self.rhs), self.rhs, self.energy)
+
     def rounding(self, largest: Array) -> Array:
         """The relative error of `apply`, roughly, if this is G's largest eigenvalue."""
         return np.full_like(largest, 1e-14)
@@ -115,12 +127,16 @@ class Problem(ABC):
 
     def objective(self, x: Array, residual: Array) -> Array:
         """An estimate of the least value of the objective, for each column."""
-        explained = np.einsum("ij,ij->j", x, self.rhs + residual)
-        value = self.penalty * explained if self.dual else self.energy - explained
+        origin = self.origin
+        gained = np.einsum("ij,ij->j", x - origin.x, origin.residual + residual)
+        value = self.penalty * gained if self.dual else origin.objective - gained
         return np.maximum(value, _LEAST_OBJECTIVE * self.energy + np.finfo(float).tiny)
 
-    def preconditioner(self, rows: int) -> LinearMap:
-        """An approximation of (G + λ)⁻¹, from this many rows of the data."""
+    def preconditioner(self, rows: int, *, head_start: bool = False) -> LinearMap:
+        """An approximation of (G + λ)⁻¹, from this many rows of the data.
+
+        With `head_start`, the solution for those rows may become the origin.
+        """
         return np.copy
 
     def rounding_excess(self, x: Array, precondition: LinearMap) -> Array:

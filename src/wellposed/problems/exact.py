@@ -84,18 +84,18 @@ class ExactProblem(LearningProblem):
     def batches(self) -> Batches:
         return ExactBatches(self)
 
-    def preconditioner(self, rows: int) -> LinearMap:
+    def preconditioner(self, rows: int, *, head_start: bool = False) -> LinearMap:
         """The inverse of a Nyström approximation of G, by Woodbury's identity. It stores nothing n × rows."""
         landmarks = self.data.sample(max(rows, 1), self.rng(1)).X[:]
         basis = self.engine.basis(self.kernel, landmarks)
-        inputs = Dataset(self.data.X, np.zeros((self.data.n_rows, 1)), self.data.weights)
-        covariance = basis.covariance(inputs, np.float64, centered=self.fit_intercept)
         # The captured part of the spectrum is moved in among the part that the landmarks miss.
         probe = self._probe()
         features = basis.whiten(self.engine.matrix(self.kernel, probe, basis.centers).dense().T)
         diagonal = self.kernel.diagonal(probe).mean()
         missed = max(0.0, diagonal - np.mean(np.sum(features**2, axis=0)))
         level = self.typical_penalty + missed / self.data.n_rows + 1e-11 * (diagonal or 1.0)
+        inputs = Dataset(self.data.X, np.zeros((self.data.n_rows, 1)), self.data.weights)
+        covariance = basis.covariance(inputs, np.float64, centered=self.fit_intercept, allowance=level / 10)
         inverse = covariance.matrix.inverse(level)
         matrix = self.engine.matrix(
             self.kernel, self.data.X, basis.centers, cache_bytes=self.cache_bytes // 2

@@ -1,6 +1,5 @@
 """Least squares over the span of M centres, in an orthonormal basis of that span."""
 
-import dataclasses
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +7,14 @@ import numpy as np
 from wellposed.data.dataset import Dataset, Moments
 from wellposed.data.rows import Array, Mapped, Rows
 from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback
-from wellposed.problems.base import Batches, Eigensystem
+from wellposed.problems.base import Batches, Eigensystem, Origin
 from wellposed.problems.batches import NystromBatches
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
 
-_PROBE_ROWS = 512
+_PROBE_ROWS, _MOST_PROBE_ROWS = 192, 4096
+# Beside the penalty, a bound on the error that a direct solve allows in G. It is rarely a hundredth of it.
+_DIRECT_ROUNDING = 1e-4
 
 
 class NystromProblem(LearningProblem):
@@ -51,15 +52,37 @@ class NystromProblem(LearningProblem):
     def rhs(self) -> Array:
         return self._first_pass[0]
 
-    @property
+    @cached_property
     def kernel_mean(self) -> Array:
         """The weighted mean of K's rows, or zeros without an intercept."""
-        return self._first_pass[1]
+        return self._first_pass[1] if self.fit_intercept else np.zeros(len(self.basis.kept))
 
     @cached_property
     def _first_pass(self) -> tuple[Array, Array]:
-        sums = self.matrix.adjoint(_ones_and_targets(self.scaled)) / self.data.n_rows
-        return self.basis.whiten(sums[:, 1:]), sums[:, 0] * self.fit_intercept
+        data = self.scaled
+        U = Mapped(_and_ones, data.Y) if self.fit_intercept else data.Y
+        weighted = U if data.weights is None else Mapped(lambda U, w: U * w[:, None], U, data.weights)
+        sums = self.matrix.adjoint(weighted) / data.n_rows
+        return self.basis.whiten(sums[:, : data.n_outputs]), sums[:, -1]
+
+    def _move_origin(self, x: Array, intercept: Array) -> None:
+        """Take the first pass from x. With a rough intercept, there is nothing large for it to round."""
+        data, t = self.scaled, self.data.n_outputs
+        C, targets = self.basis.coefficients(x), data.Y
+        if self.fit_intercept:  # One more column, whose residual is 1, finds the kernel's mean.
+            C, intercept, targets = (
+                np.pad(C, ((0, 0), (0, 1))),
+                np.append(intercept, 2),
+                Mapped(_and_ones, targets),
+            )
+        sums = self.matrix.normal(C, intercept, data.weights, targets)
+        if self.fit_intercept:
+            self.kernel_mean = sums.adjoint[:, -1] / data.n_rows
+        sums = Pullback(*(part[..., :t] for part in sums))
+        pull = self.penalty * self.basis.metric(x)
+        misfit = sums.loss / data.n_rows - self.fit_intercept * (sums.total / data.n_rows) ** 2
+        residual = -self.centered(sums, data.n_rows) - pull
+        self.origin = Origin(x, residual, misfit + np.einsum("ij,ij->j", x, pull))
 
     def rounding(self, largest: Array) -> Array:
         """Barely distinct centres have large coefficients, which cancel."""
@@ -90,7 +113,10 @@ class NystromProblem(LearningProblem):
         return self.basis.whiten(sums.adjoint - np.outer(self.kernel_mean, sums.total)) / count
 
     def solve_directly(self) -> Array:
-        covariance = self.basis.covariance(self.scaled, np.float64, centered=self.fit_intercept)
+        allowance = _DIRECT_ROUNDING * self.penalty.min()
+        covariance = self.basis.covariance(
+            self.scaled, np.float64, centered=self.fit_intercept, allowance=allowance
+        )
         self._direct_mean = covariance.mean
         return covariance.matrix.solve(self.penalty, covariance.cross)
 
@@ -110,19 +136,27 @@ class NystromProblem(LearningProblem):
     def batches(self) -> Batches:
         return NystromBatches(self)
 
-    def preconditioner(self, rows: int) -> LinearMap:
+    def preconditioner(self, rows: int, *, head_start: bool = False) -> LinearMap:
         """FALKON's, with the covariance estimated from some rows as well as from the centres."""
-        n, size = self.data.n_rows, len(self.basis.kept)
-        sample = self.scaled.sample(max(rows, 1), self.rng(1))
-        # The centres are as good as rows until the rows are nearly all there.
-        share = size / (size + rows) * max(0.0, 1 - rows / n)
+        n, size, least = self.data.n_rows, len(self.basis.kept), self.penalty.min()
+        # What the rows leave in doubt. The centres fill half of it, and more penalty the rest.
+        doubt = size / (size + rows) * max(0.0, 1 - rows / n)
         covariance = self.basis.covariance(
-            dataclasses.replace(sample, Y=np.zeros((sample.n_rows, 1))),
+            self.scaled.sample(max(rows, 1), self.rng(1)),
             self.precision,
             centered=self.fit_intercept,
-            center_share=share,
+            center_share=doubt / (2 - doubt),
+            allowance=least / 10,
         )
-        return covariance.matrix.inverse(self.typical_penalty)
+        # A sample misses rare rows, which matter most where the variance is small. The bound keeps the
+        # preconditioned operator from having eigenvalues so small that the iteration would overlook them.
+        small = np.partition(covariance.matrix.diagonal(), size // 4)[size // 4]
+        extra = np.clip(0.6 * doubt * small, 0, 20 * least) if rows else 0.0
+        inverse = covariance.matrix.inverse(self.typical_penalty + float(extra))
+        if head_start and rows >= size:
+            x = inverse(covariance.cross)
+            self._move_origin(x, -covariance.mean @ x)
+        return inverse
 
     def model(self, x: Array) -> Model:
         C = self.basis.coefficients(x)
@@ -156,27 +190,26 @@ class NystromProblem(LearningProblem):
     def rounding_excess(self, x: Array, precondition: LinearMap) -> Array:
         if self.precision is np.float64:
             return super().rounding_excess(x, precondition)
-        C = self.basis.coefficients(x)
-        rows = int(np.clip(self.data.n_rows // 32, _PROBE_ROWS, 8 * _PROBE_ROWS))
-        first, second = (self._gradient_error(self._probe(rows, purpose), C) for purpose in (4, 5))
+        rows = int(np.clip(self.data.n_rows // 32, _PROBE_ROWS, _MOST_PROBE_ROWS))
+        first, second = (self._gradient_error(self._probe(rows, purpose), x) for purpose in (4, 5))
         # What two samples share stays over all rows. The rest averages out.
         shared = np.einsum("ij,ij->j", first, precondition(second))
         differing = np.einsum("ij,ij->j", first - second, precondition(first - second)) / 2
         return abs(shared) + differing * rows / self.data.n_rows
 
-    def _gradient_error(self, probe: Dataset, C: Array) -> Array:
-        """What float32 adds to the gradient over a few rows, taking the steps that the solver took."""
+    def _gradient_error(self, probe: Dataset, x: Array) -> Array:
+        """What float32 adds to the gradient over a few rows, in the pass at the origin and those since."""
         rough, exact = (
             self.engine.matrix(self.kernel, probe.X, self.basis.centers, p) for p in (np.float32, np.float64)
         )
-        shift, weights = self._intercept(C), probe.row_weights() / probe.moments.total_weight * probe.n_rows
-        seen, true = rough.normal(C, shift, weights), exact.normal(C, shift, weights, probe.Y)
-        weighted = weights[:, None] * probe.targets()
-        adjoint = seen.adjoint - rough.adjoint(weighted) - true.adjoint
-        total = seen.total - weighted.sum(axis=0) - true.total
-        return self.centered(Pullback(adjoint, total, true.loss), probe.n_rows)
+        weights, Y = probe.row_weights() / probe.moments.total_weight * probe.n_rows, probe.targets()
+        steps = self.basis.coefficients(np.hstack([self.origin.x, x - self.origin.x]))
+        C = np.add(*np.hsplit(steps, 2))
+        seen = rough.normal(steps, self._intercept(steps), weights, np.hstack([Y, 0 * Y]))
+        true = exact.normal(C, self._intercept(C), weights, Y)
+        errors = (np.add(*np.split(both, 2, axis=-1)) - part for both, part in zip(seen, true, strict=True))
+        return self.centered(Pullback(*errors), probe.n_rows)
 
 
-def _ones_and_targets(data: Dataset) -> Rows:
-    rows = Mapped(lambda Y: np.hstack([np.ones((len(Y), 1)), Y]), data.Y)
-    return rows if data.weights is None else Mapped(lambda U, w: U * w[:, None], rows, data.weights)
+def _and_ones(Y: Array) -> Array:
+    return np.hstack([Y, np.ones((len(Y), 1))])

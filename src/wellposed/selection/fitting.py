@@ -66,12 +66,15 @@ def fit_least_squares(
         watch = Watch(problem, problem.scale**2 / data.n_outputs)
     if held_out is not None:
         watch = held_out_watch(problem, held_out, solver, settings)
+    start = _warm_start(problem, solver, previous)
+    if start is None and stopping.early and isinstance(solver, Falkon):
+        start = Step(np.zeros_like(problem.rhs))  # A head start would skip the smoothest iterates.
     result = run(
         solver,
         problem,
         max_iter=stopping.max_iter,
         tol=stopping.tol,
-        start=_warm_start(problem, solver, previous),
+        start=start,
         watch=watch,
         counted=stopping.counted,
         journal=journal,

@@ -52,8 +52,8 @@ class Solver(Parameters, ABC):
 def begin(problem: Problem, start: Step | None) -> tuple[Array, Array]:
     """The first x, and its residual."""
     if start is None:
-        return np.zeros_like(problem.rhs), problem.rhs
-    return start.solution, problem.residual(start.solution)
+        return problem.origin.x, problem.origin.residual
+    return start.solution, problem.residual(start.solution) if start.solution.any() else problem.rhs
 
 
 def dots(U: Array, V: Array) -> Array:

@@ -54,7 +54,7 @@ class Falkon(Solver):
         watch = _Watch(0 if is_auto(self.preconditioner_rows) else int(self.preconditioner_rows))
         if state:
             watch = _Watch(*(float(state[field.name]) for field in fields(_Watch)))
-        precondition = problem.preconditioner(int(watch.rows))
+        precondition = problem.preconditioner(int(watch.rows), head_start=start is None or bool(state))
         if watch.raised:
             problem.raise_precision()
         if state:

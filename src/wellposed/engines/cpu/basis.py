@@ -1,23 +1,22 @@
-"""The Cholesky factor of K_MM on the CPU, and the covariance of the features that it defines."""
+"""The Cholesky factor of K_MM on the CPU, and the features that it defines."""
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points, slices
+from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Basis, Covariance, Precision
-from wellposed.engines.cpu import lapack, triangles
+from wellposed.engines.cpu import covariance, lapack, triangles
 from wellposed.engines.cpu.symmetric import NOT_DEFINITE, HostSymmetric
 from wellposed.kernels import Kernel
 
 if TYPE_CHECKING:
     from wellposed.engines.cpu.engine import CpuEngine
 
-# Rows of features that are held at once, between their computation and their use.
-FEATURE_ROWS = 1536
 # Kernel values that were rounded to float32 need jitter of about 1e-6. Needing more is an error.
 _MOST_JITTER = 1e-4
 
@@ -74,74 +73,69 @@ class HostBasis(Basis):
         return triangles.divide(self._factor, R, self._threads)
 
     def covariance(
-        self, data: Dataset, precision: Precision, *, centered: bool, center_share: float = 0.0
+        self,
+        data: Dataset,
+        precision: Precision,
+        *,
+        centered: bool,
+        center_share: float = 0.0,
+        allowance: float = 0.0,
     ) -> Covariance:
-        size = len(self.kept)
+        size, threads = len(self.kept), self._threads
         C = self._spare if self._borrower() is None else triangles.pair(size, np.float64)[1]
+        spare, gram = (None, C) if precision is np.float64 else triangles.pair(size, precision)
+        triangles.assign(gram, 0.0, threads)
         mean, cross = np.zeros(size), np.zeros((size, data.n_outputs))
         if center_share < 1:
-            mean, cross = self._assign_rows(C, 1 - center_share, data, precision, centered)
-        else:
-            triangles.assign(C, 0.0, self._threads)
+            mean, cross = self._add_rows(gram, spare, 1 - center_share, data, centered, allowance)
         if center_share > 0:
-            self._add_centers(C, center_share, centered)
-        matrix = HostSymmetric(C, self._threads, mirrored=False, rounding=float(np.finfo(precision).eps))
+            center_mean = covariance.add_centers(gram, center_share, self._factor, precision, threads)
+        if gram is not C:
+            triangles.assign(C, gram, threads)
+        if center_share > 0 and centered:
+            triangles.add_gram(C, [center_mean[:, None]], -center_share, threads)
+        matrix = HostSymmetric(C, threads, mirrored=False, rounding=float(np.finfo(precision).eps))
         if C is self._spare:
             self._borrower = weakref.ref(matrix)
         return Covariance(matrix, mean, cross)
 
-    def _assign_rows(
-        self, C: Array, share: float, data: Dataset, precision: Precision, centered: bool
+    def _add_rows(
+        self, gram: Array, spare: Array | None, share: float, data: Dataset, centered: bool, allowance: float
     ) -> tuple[Array, Array]:
-        size, threads = len(self.kept), self._threads
-        whiten: Callable[[Array, Array], None]
-        factor, gram, whiten = self._factor, C, lapack.trsm
-        if precision is np.float32:
-            factor, gram = triangles.pair(size, precision)
-            # BLAS multiplies by a triangle a third faster than it divides, which repays the inverse.
-            many = data.n_rows > 3 * size
-            (triangles.assign_inverse if many else triangles.assign)(factor, self._factor, threads)
-            whiten = lapack.trmm if many else lapack.trsm
-        triangles.assign(gram, 0.0, threads)
-        matrix = self._engine.matrix(self._kernel, data.X, self.centers, precision)
+        """Fill `gram`, and give the mean and the cross moments. In float32, `spare` has room for a factor."""
+        L, threads, precision = self._factor, self._threads, gram.dtype.type
         # Taking out a rough mean first leaves nothing large to cancel when the exact one is known.
-        rough = np.zeros(size, precision)
+        drawn, _ = data.draw(32, np.random.default_rng(0))
+        few = self._engine.matrix(self._kernel, data.X[drawn], self.centers, precision).dense()
+        origin = few.mean(axis=0)
+        # Whitening the sum in place of each row halves the work, but squares the condition number.
+        late = (
+            spare is None
+            and data.n_rows > 3 * len(L)
+            and self._engine.holds(48 * L.size)
+            and covariance.rounding_of_late_whitening(L, few - origin, threads) < allowance
+        )
+        whiten = (lambda _: None) if late else self._whitener(spare, data.n_rows)
+        K = self._engine.matrix(self._kernel, data.X, self.centers, precision)
+        sums = covariance.add_rows(gram, share, data, K, origin, whiten)
+        if late:
+            covariance.whiten_both_sides(L, gram, threads)
+            sums = self.whiten(sums)
+        step, cross = sums[:, :1], sums[:, 1:]
+        mean = step + self.whiten(origin[:, None])
+        triangles.add_gram(gram, [step.astype(precision)], -share, threads)
         if centered:
-            rows, _ = data.draw(32, np.random.default_rng(0))
-            rough = self._engine.matrix(self._kernel, data.X[rows], self.centers, precision).dense().mean(0)
+            return mean[:, 0], cross
+        triangles.add_gram(gram, [mean.astype(precision)], share, threads)
+        return np.zeros(len(L)), cross + mean * data.moments.mean
 
-        def features(rows: slice) -> tuple[Array, Array]:
-            roots = np.sqrt(data.row_weights(rows) / data.moments.total_weight)[:, None]
-            block = matrix.compute_block(rows)
-            block -= rough
-            block *= roots.astype(precision)
-            whiten(factor, block.T)
-            ones_and_targets = np.hstack([roots, roots * (data.targets(rows) - offset)])
-            return block.T, block.T @ ones_and_targets.astype(precision)
-
-        offset = data.moments.mean if centered else 0.0
-        sums = np.zeros((size, 1 + data.n_outputs))
-        # Shorter tasks for many centres, so that none holds up Ctrl-C.
-        most = max(64, min(FEATURE_ROWS // threads.count, 2**36 // size**2))
-        tasks = threads.split(data.n_rows, most, least=1 + 2**15 // size)
-        for group in slices(len(tasks), threads.count):
-            blocks, parts = zip(*threads.map(features, tasks[group]), strict=True)
-            triangles.add_gram(gram, blocks, share, threads)
-            sums += sum(parts)
-        if gram is not C:
-            triangles.assign(C, gram, threads)
-        if not centered:
-            return np.zeros(size), sums[:, 1:]
-        triangles.add_gram(C, [sums[:, :1].copy()], -share, threads)
-        return sums[:, 0] + self.whiten(rough[:, None])[:, 0], sums[:, 1:]
-
-    def _add_centers(self, C: Array, share: float, centered: bool) -> None:
-        """The centres' own features are the rows of the factor."""
-        size = len(self.kept)
-        total = np.zeros((size, 1))
-        for tile in slices(size, 256):
-            features = np.tril(self._factor[tile, : tile.stop], tile.start)
-            triangles.add_gram(C[: tile.stop, : tile.stop], [features.T], share / size, self._threads)
-            total[: tile.stop, 0] += features.sum(axis=0)
-        if centered:
-            triangles.add_gram(C, [total / size], -share, self._threads)
+    def _whitener(self, spare: Array | None, n_rows: int) -> Callable[[Array], None]:
+        """`whiten`, in place and on one thread, in the precision of `spare`."""
+        if spare is None:
+            return partial(lapack.trsm, self._factor)
+        # BLAS multiplies by a triangle a third faster than it divides, which repays the inverse.
+        if n_rows > 3 * len(spare):
+            triangles.assign_inverse(spare, self._factor, self._threads)
+            return partial(lapack.trmm, spare)
+        triangles.assign(spare, self._factor, self._threads)
+        return partial(lapack.trsm, spare)

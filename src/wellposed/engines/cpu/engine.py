@@ -9,7 +9,8 @@ import numpy as np
 
 from wellposed.data.rows import Array, Points, Rows
 from wellposed.engines.base import Basis, Engine, Precision, Symmetric
-from wellposed.engines.cpu.basis import FEATURE_ROWS, HostBasis
+from wellposed.engines.cpu.basis import HostBasis
+from wellposed.engines.cpu.covariance import FEATURE_ROWS
 from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, HostMatrix
 from wellposed.engines.cpu.symmetric import HostSymmetric
 from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
@@ -79,7 +80,7 @@ class CpuEngine(Engine):
         return HostBasis(self, kernel, Z)
 
     def symmetric(self, matrix: Array) -> Symmetric:
-        return HostSymmetric(matrix, self.threads, mirrored=True)
+        return HostSymmetric(matrix.T, self.threads, mirrored=True)
 
     def basis_bytes(self, n_centers: int, precision: Precision) -> int:
         factors = (12 if precision is np.float32 else 8) * n_centers**2

@@ -1,13 +1,13 @@
 """K on the CPU, a chunk of rows at a time. This class multiplies dense chunks with BLAS."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from wellposed.data.rows import Array, Points, Rows, row_width
 from wellposed.engines.base import KernelMatrix, Link, Precision, Pullback
-from wellposed.engines.cpu.threads import Threads
+from wellposed.engines.cpu.threads import Threads, add_up
 
 # The entries of K, or of X, that a thread holds at once.
 CHUNK_ENTRIES = 2**21
@@ -92,7 +92,7 @@ class HostMatrix(KernelMatrix):
     def adjoint(self, U: Rows) -> Array:
         multiply = self.multiplier(None, U.shape[1])
         parts = self.threads.map(lambda rows: multiply(rows, _read(U, rows))[1:], self.chunks(U.shape[1]))
-        return _add_up(parts)[0]
+        return add_up(parts)[0]
 
     def normal(
         self, V: Array, shift: Array, weights: Rows | None = None, targets: Rows | None = None
@@ -106,7 +106,7 @@ class HostMatrix(KernelMatrix):
             F, adjoint = multiply(rows, U, w)
             return Pullback(adjoint, np.einsum("ij->j", U), np.einsum("ij,ij->j", U, F + offset))
 
-        return Pullback(*_add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
+        return Pullback(*add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
 
     def pullback(self, V: Array, link: Link, targets: Rows, weights: Rows | None = None) -> Pullback:
         multiply, transposed = self.multiplier(V, V.shape[1]), self.multiplier(None, V.shape[1])
@@ -117,17 +117,8 @@ class HostMatrix(KernelMatrix):
             U = np.multiply(w, U, order="C")
             return Pullback(transposed(rows, U)[1], U.sum(axis=0), (w * losses).sum(axis=0))
 
-        return Pullback(*_add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
+        return Pullback(*add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
 
 
 def _read(source: Rows, rows: slice) -> Array:
     return np.array(source[rows], dtype=float, order="C")
-
-
-def _add_up(parts: Iterator[tuple[Array, ...]]) -> list[Array]:
-    """Sum in float64 and in order, so that a result never depends on which thread was first."""
-    totals = [np.array(array, dtype=float, order="C") for array in next(parts)]
-    for part in parts:
-        for total, array in zip(totals, part, strict=True):
-            total += array
-    return totals

@@ -20,11 +20,11 @@ class HostSymmetric(Symmetric):
         self._lower, self._threads, self._mirrored, self._rounding = lower, threads, mirrored, rounding
         self._diagonal = lower.diagonal().copy()
 
+    def diagonal(self) -> Array:
+        return self._diagonal
+
     def dense(self) -> Array:
-        lower, size = self._lower.T if self._mirrored else self._lower, len(self._lower)
-        matrix = np.empty((size, size))
-        for half in (matrix, matrix.T):
-            triangles.assign(half, lower, self._threads)
+        matrix = triangles.mirrored(self._lower.T if self._mirrored else self._lower, self._threads)
         np.fill_diagonal(matrix, self._diagonal)
         return matrix
 

@@ -14,13 +14,14 @@ from functools import cache
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from wellposed.data.rows import Array
 from wellposed.parameters import is_count
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-_WORKER = "wellposed-worker"
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -39,26 +40,22 @@ class Threads:
 
     def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
         """Results in order, with few of them waiting at any time."""
-        if len(items) == 1:
-            yield function(items[0])
-            return
-        # A task that waited for its own pool, as in a kernel that calls another model, would wait for ever.
-        if self.count == 1 or threading.current_thread().name.startswith(_WORKER):
+        if self.count == 1 or len(items) == 1:
             with blas_threads(1):
                 yield from map(function, items)
             return
-        pool = _pool(self.count)
-        running: deque[Future[Value]] = deque()
+        pool = _pool(self.count - 1)
+        tasks: deque[tuple[Item, Future[Value]]] = deque()
         with blas_threads(1):
             try:
                 for item in items:
-                    running.append(pool.submit(function, item))
-                    if len(running) > 2 * self.count:
-                        yield running.popleft().result()
-                while running:
-                    yield running.popleft().result()
+                    tasks.append((item, pool.submit(function, item)))
+                    if len(tasks) > 2 * self.count:
+                        yield _first_result(function, tasks)
+                while tasks:
+                    yield _first_result(function, tasks)
             finally:
-                for future in running:
+                for _, future in tasks:
                     future.cancel()
 
     def run(self, function: Callable[[Item], Any], items: Sequence[Item]) -> None:
@@ -70,6 +67,27 @@ class Threads:
         step = max(1, least, -(-count // max(1, rounds * self.count)))
         step = -(-step // multiple) * multiple
         return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def add_up(parts: Iterator[tuple[Array, ...]]) -> list[Array]:
+    """Sum in float64 and in order, so that a result never depends on which thread was first."""
+    totals = [np.array(array, dtype=float, order="C") for array in next(parts)]
+    for part in parts:
+        for total, array in zip(totals, part, strict=True):
+            total += array
+    return totals
+
+
+def _first_result(function: Callable[[Item], Value], tasks: deque[tuple[Item, Future[Value]]]) -> Value:
+    """Until it is ready, do tasks that no worker has begun. So a task may itself wait for the pool."""
+    for place in range(len(tasks)):
+        if tasks[0][1].done():
+            break
+        item, future = tasks[place]
+        if future.cancel():
+            tasks[place] = item, (future := Future())
+            future.set_result(function(item))
+    return tasks.popleft()[1].result()
 
 
 _limits: list[int] = []
@@ -115,7 +133,7 @@ def _blas() -> Any:
 
 @cache
 def _pool(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, thread_name_prefix=_WORKER)
+    return ThreadPoolExecutor(count, thread_name_prefix="wellposed-worker")
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,7 @@
 """Dense linear algebra on lower triangles, in tiles spread over the threads."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -29,6 +30,14 @@ def assign(A: Array, source: Array | float, threads: Threads) -> None:
     threads.run(copy, slices(len(A), _TILE))
 
 
+def mirrored(lower: Array, threads: Threads) -> Array:
+    """A new symmetric matrix with this lower triangle."""
+    matrix = np.empty(lower.shape)
+    for half in (matrix, matrix.T):
+        assign(half, lower, threads)
+    return matrix
+
+
 def assign_inverse(A: Array, L: Array, threads: Threads) -> None:
     """Set A's lower triangle to L⁻¹."""
 
@@ -42,37 +51,55 @@ def assign_inverse(A: Array, L: Array, threads: Threads) -> None:
 
 
 def add_gram(C: Array, factors: Sequence[Array], scale: float, threads: Threads) -> None:
-    """C += scale · A Aᵀ for each A."""
+    """C += scale · A Aᵀ for each A. A short A stands for one that goes on with zeros."""
 
     def add(tile: slice) -> None:
         for A in factors:
-            lapack.syrk(C[tile, tile], A[tile], scale)
-            lapack.gemm(C[tile.stop :, tile], A[tile.stop :], A[tile].T, scale)
+            _add_columns(C[: len(A), : len(A)], A, tile, scale)
 
-    threads.run(add, slices(len(C), _TILE * (1 + (len(C) > 1000 * threads.count))))
+    threads.run(add, _tiles(len(C), threads))
 
 
 def cholesky(A: Array, threads: Threads) -> bool:
     """A ← L, where L Lᵀ = A. Says whether A was positive definite."""
-    if len(A) <= _TILE:
-        return lapack.potrf(A) and bool(np.isfinite(A.diagonal()).all())
+
+    def advance(tile: slice, done: slice) -> bool:
+        """Take the finished columns out of a tile. The next is finished while others are still at that."""
+        _add_columns(A, A[:, done], tile, -1.0)
+        if tile.start > done.stop:
+            return True
+        definite = lapack.potrf(A[tile, tile])
+        lapack.trsm(A[tile, tile], A[tile.stop :, tile].T)
+        return definite
+
+    tiles = _tiles(len(A), threads)
     with blas_threads(1):
-        for tile in slices(len(A), _TILE * (1 + (len(A) > 4096))):
-            if not lapack.potrf(A[tile, tile]):
+        for step, done in enumerate([slice(0, 0), *tiles[:-1]]):
+            waiting = tiles[step:] if step else tiles[:1]
+            if not all(list(threads.map(partial(advance, done=done), waiting))):
                 return False
-            below = A[tile.stop :, tile]
-            _divide_in_place(A[tile, tile], below.T, threads)
-            add_gram(A[tile.stop :, tile.stop :], [below], -1.0, threads)
     return bool(np.isfinite(A.diagonal()).all())
 
 
 def divide(L: Array, B: Array, threads: Threads, *, transposed: bool = False) -> Array:
     """L⁻¹ B, or L⁻ᵀ B."""
-    X = np.array(B, dtype=L.dtype, order="F")
-    _divide_in_place(L, X, threads, transposed)
+    # BLAS divides a few columns faster, and many rows.
+    X = np.array(B, dtype=L.dtype, order="F" if B.shape[1] < 256 else "K")
+    divide_in_place(L, X, threads, transposed=transposed)
     return np.ascontiguousarray(X)
 
 
-def _divide_in_place(L: Array, B: Array, threads: Threads, transposed: bool = False) -> None:
+def divide_in_place(L: Array, B: Array, threads: Threads, *, transposed: bool = False) -> None:
     columns = threads.split(B.shape[1], 512, least=max(2, 2**22 // max(1, len(L)) ** 2))
     threads.run(lambda part: lapack.trsm(L, B[:, part], transposed), columns)
+
+
+def _tiles(size: int, threads: Threads) -> list[slice]:
+    """Wide ones are more efficient, but each thread needs several."""
+    return slices(size, int(np.clip(size // (256 * threads.count) * 64, 128, 2 * _TILE)))
+
+
+def _add_columns(C: Array, A: Array, tile: slice, scale: float) -> None:
+    """C += scale · A Aᵀ in these columns."""
+    lapack.syrk(C[tile, tile], A[tile], scale)
+    lapack.gemm(C[tile.stop :, tile], A[tile.stop :], A[tile].T, scale)

@@ -100,7 +100,13 @@ class CudaBasis(Basis):
         )
 
     def covariance(
-        self, data: Dataset, precision: Precision, *, centered: bool, center_share: float = 0.0
+        self,
+        data: Dataset,
+        precision: Precision,
+        *,
+        centered: bool,
+        center_share: float = 0.0,
+        allowance: float = 0.0,
     ) -> Covariance:
         size = len(self.kept)
         if self._factor.dtype == torch.float32 and self._card.room() < triangles.peak_bytes(

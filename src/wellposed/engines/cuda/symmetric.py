@@ -26,6 +26,9 @@ class CudaSymmetric(Symmetric):
         self._card, self._size, self._dtype = matrix.card, matrix.size, matrix.dtype
         self._diagonal = matrix.diagonal().clamp(min=0)
 
+    def diagonal(self) -> Array:
+        return self._diagonal.double().cpu().numpy()
+
     def dense(self) -> Array:
         return self._matrix().mirrored()
 
