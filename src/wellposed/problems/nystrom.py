@@ -15,6 +15,8 @@ from wellposed.problems.model import Model
 _PROBE_ROWS, _MOST_PROBE_ROWS = 192, 4096
 # Beside the penalty, a bound on the error that a direct solve allows in G. It is rarely a hundredth of it.
 _DIRECT_ROUNDING = 1e-4
+# A `kernel_mean` from float32 adds the square of its error to G. Past this, it is found again.
+_MOST_INTERCEPT_ERROR = 1e-4
 
 
 class NystromProblem(LearningProblem):
@@ -28,6 +30,7 @@ class NystromProblem(LearningProblem):
     _direct_mean: Array | None = None
     # The mean residual that the rounding of `kernel_mean` leaves, once a true residual has shown it.
     _intercept_error: Array | float = 0.0
+    _mean_is_best = False
 
     @cached_property
     def basis(self) -> Basis:
@@ -99,6 +102,10 @@ class NystromProblem(LearningProblem):
         sums = self._pull_back(self.best_matrix, x, self.scaled.Y)
         if self.fit_intercept:
             self._intercept_error = sums.total / self.data.n_rows
+            if abs(self._intercept_error).max() > _MOST_INTERCEPT_ERROR and not self._mean_is_best:
+                ones = self.best_matrix.normal(np.zeros((len(x), 1)), np.ones(1), self.scaled.weights)
+                self.kernel_mean, self._mean_is_best = ones.adjoint[:, 0] / self.data.n_rows, True
+                return self.residual(x)
         return -self.centered(sums, self.data.n_rows) - self.penalty * self.basis.metric(x)
 
     def _pull_back(self, matrix: KernelMatrix, x: Array, targets: Rows | None = None) -> Pullback:
