@@ -47,8 +47,9 @@ def _one_blas_thread():
 @pytest.fixture(scope="module")
 def workers():
     threads = {"n_workers": 2, "threads_per_worker": 1, "processes": False}
+    loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(**threads, protocol="tcp://", host="127.0.0.1", dashboard_address=None) as cluster,
+        LocalCluster(**threads, **loopback, scheduler_kwargs={"dashboard": False}) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client

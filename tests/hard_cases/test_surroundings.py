@@ -62,7 +62,7 @@ def test_with_tf32_on_and_no_memory_to_pin(site, route, monkeypatch, request):
 
     monkeypatch.setattr(torch.Tensor, "pin_memory", refuse)
     before = torch.get_float32_matmul_precision()
-    request.addfinalizer(lambda: torch.set_float32_matmul_precision(before))  # noqa: PT021
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision(before))
     torch.set_float32_matmul_precision("medium")
     X, y = smooth_problem(site.n_rows)
     assert_right(site, route.fit(X, y), X, y)
