@@ -18,6 +18,7 @@ _CANCELLATION = 1e-3
 # Coordinates are cut here, so that squares stay finite. Nothing so far away is near a centre.
 _FARTHEST = 1e150
 _CACHED_ENTRIES = 2**15
+_FEW_FEATURES = 64
 
 
 class Anchors:
@@ -58,18 +59,25 @@ class Anchors:
         """The statistic of each embedded point with each anchor."""
         if self.statistic == "cityblock":
             return self._cityblock(points)
-        products = self._products(points)
         if self.statistic == "dot":
-            return products
+            return self._products(points)
         norms = self_statistic(points, self.statistic)[:, None]
+        squares = self._expanded(points, norms)
         for rows in slices(len(norms), 1 + _CACHED_ENTRIES // len(self.norms)):
-            squares = products[rows]
-            squares *= -2
-            squares += self.norms
-            squares += norms[rows]
             # Close points have about the same norm, so the row's alone sets the scale.
-            self._mend(squares, points[rows], np.flatnonzero(squares < _CANCELLATION * norms[rows]))
-        return products
+            cancelled = np.flatnonzero(squares[rows] < _CANCELLATION * norms[rows])
+            self._mend(squares[rows], points[rows], cancelled)
+        return squares
+
+    def _expanded(self, points: Points, norms: Array) -> Array:
+        """‖x‖² + ‖z‖² − 2 x·z."""
+        if not sparse.issparse(points) and points.shape[1] < _FEW_FEATURES:
+            return np.concatenate([points, norms, np.ones_like(norms)], axis=1) @ self._extended
+        squares = self._products(points)
+        squares *= -2
+        squares += self.norms
+        squares += norms
+        return squares
 
     def _mend(self, squares: Array, points: Points, cancelled: Array) -> None:
         if not sparse.issparse(points) and 8 * len(cancelled) > squares.size:
@@ -83,7 +91,7 @@ class Anchors:
     def _products(self, points: Points) -> Array:
         if sparse.issparse(points):
             return (self.used_features.select(points) @ self.postings).toarray()
-        return points @ self._transposed
+        return points @ self.points.T
 
     def _cityblock(self, points: Points) -> Array:
         if not sparse.issparse(points):
@@ -99,9 +107,12 @@ class Anchors:
         return distances.clip(0, out=distances)
 
     @cached_property
-    def _transposed(self) -> Array:
-        # With few features, a product with one row runs several times faster along the anchors.
-        return np.ascontiguousarray(self.points.T) if self.points.shape[1] < 64 else self.points.T
+    def _extended(self) -> Array:
+        """A column (−2z, 1, ‖z‖²) for each anchor, so that one product gives whole distances."""
+        columns = np.ones((self.points.shape[1] + 2, len(self.norms)))
+        np.multiply(self.points.T, -2, out=columns[:-2])
+        columns[-1] = self.norms
+        return columns
 
     @cached_property
     def used_features(self) -> "Columns":

@@ -53,6 +53,9 @@ class Batches(ABC):
     def gram(self, rows: Array, others: Array) -> Array:
         """The inner products of some rows with others."""
 
+    def gram_times(self, rows: Array, batch: Array, V: Array) -> Array:
+        return self.gram(rows, batch) @ V
+
     @abstractmethod
     def largest_row(self) -> float:
         """A bound on the squared norm of any row."""

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, blocks, row_width, slices
+from wellposed.data.rows import Array, Points, blocks, row_width, slices
+from wellposed.engines.base import KernelMatrix
 from wellposed.problems.base import Batches
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class ExactBatches(Batches):
 
     def __init__(self, problem: "ExactProblem") -> None:
         self.problem, self.n_rows = problem, problem.data.n_rows
+        self._batch: tuple[Array, Points] | None = None
         small = self.n_rows**2 <= min(_HELD_ENTRIES, problem.engine.memory // 32)
         everything = np.arange(self.n_rows)
         self._held = self._kernel(everything, everything) if small else None
@@ -51,22 +53,34 @@ class ExactBatches(Batches):
         G *= roots[others].T
         return G
 
+    def gram_times(self, rows: Array, batch: Array, V: Array) -> Array:
+        if self._held is not None:
+            return super().gram_times(rows, batch, V)
+        roots, half_mean = self.problem.roots, self._half_mean
+        V = roots[batch] * V
+        product = self._against(batch, self.problem.centers[rows]).product(V)
+        return roots[rows] * (product - np.outer(half_mean[rows], V.sum(axis=0)) - half_mean[batch] @ V)
+
     def largest_row(self) -> float:
         X = self.problem.centers
         diagonal = np.concatenate([self.problem.kernel.diagonal(X[rows]) for rows in blocks(X)])
         return float(np.max(self.problem.roots[:, 0] ** 2 * (diagonal - 2 * self._half_mean)))
 
     def _kernel(self, rows: Array, others: Array) -> Array:
-        problem, X = self.problem, self.problem.centers
-        matrix = problem.engine.matrix(problem.kernel, X[rows], X[others], problem.precision)
-        return matrix.dense().astype(float, copy=False)
+        return self._against(others, self.problem.centers[rows]).dense().astype(float, copy=False)
 
     def _times(self, rows: Array, C: Array) -> Array:
         """These rows of K C."""
         if self._held is not None:
             return self._held[rows] @ C
-        problem, X = self.problem, self.problem.centers
-        return problem.engine.matrix(problem.kernel, X, X[rows], problem.precision).adjoint(C)
+        return self._against(rows, self.problem.centers).adjoint(C)
+
+    def _against(self, batch: Array, X: Points) -> KernelMatrix:
+        """K with a batch as its centres. An engine prepares them once if it is given the same array."""
+        problem = self.problem
+        if self._batch is None or self._batch[0] is not batch:
+            self._batch = batch, problem.centers[batch]
+        return problem.engine.matrix(problem.kernel, X, self._batch[1], problem.precision)
 
 
 class NystromBatches(Batches):

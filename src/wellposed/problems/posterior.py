@@ -91,7 +91,7 @@ class Variance:
         spectrum, directions, size = self.posterior.spectrum, self.posterior.directions, self.centers.shape[0]
         if spectrum is not None:
             return lambda K: (K @ directions) ** 2 @ (spectrum / (spectrum + penalty))
-        roots = np.sqrt(np.full(size, 1 / size) if self.posterior.shares is None else self.posterior.shares)
+        roots = None if self.posterior.shares is None else np.sqrt(size * self.posterior.shares)
         if self._factorized is None or self._factorized[0] != (penalty, type(engine)):
             self._factorized = None
             if 8 * size**2 > max(2**20, engine.memory):
@@ -100,8 +100,9 @@ class Variance:
                     f"{size:,} centres, but {engine.memory:,} are available. Fit with fewer centres."
                 )
             gram = engine.matrix(self.kernel, self.centers, self.centers).dense()
-            gram *= roots
-            gram *= roots[:, None]
-            self._factorized = (penalty, type(engine)), engine.symmetric(gram).inverse_form(penalty)
+            if roots is not None:
+                gram *= roots
+                gram *= roots[:, None]
+            self._factorized = (penalty, type(engine)), engine.symmetric(gram).inverse_form(size * penalty)
         form = self._factorized[1]
-        return lambda K: form((K * roots).T)
+        return lambda K: form((K if roots is None else K * roots).T)

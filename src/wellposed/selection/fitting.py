@@ -1,11 +1,13 @@
 """From decided settings to a fitted model, with the squared loss."""
 
 import dataclasses
+from contextlib import nullcontext
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.engines.base import Engine
+from wellposed.engines.cpu.threads import blas_threads
 from wellposed.kernels import Precomputed
 from wellposed.parameters import is_auto
 from wellposed.problems.exact import ExactProblem
@@ -17,7 +19,7 @@ from wellposed.selection.costs import choose_solver
 from wellposed.selection.settings import Settings
 from wellposed.selection.stopping import Stopping, held_out_watch
 from wellposed.selection.validation import hold_out
-from wellposed.solvers import Falkon, Result, Solver
+from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Result, Solver, SpectralCutoff
 from wellposed.solvers.base import Step
 from wellposed.solvers.driver import Journal, run
 from wellposed.solvers.stopping import Watch
@@ -69,18 +71,21 @@ def fit_least_squares(
     start = _warm_start(problem, solver, previous)
     if start is None and stopping.early and isinstance(solver, Falkon):
         start = Step(np.zeros_like(problem.rhs))  # A head start would skip the smoothest iterates.
-    result = run(
-        solver,
-        problem,
-        max_iter=stopping.max_iter,
-        tol=stopping.tol,
-        start=start,
-        watch=watch,
-        counted=stopping.counted,
-        journal=journal,
-        verbose=settings.verbose,
-    )
-    model = problem.model(result.solution)
+    # BLAS's threads spin after each call, which pays only for a solver whose work is a decomposition.
+    decomposes = isinstance(solver, Direct | SpectralCutoff | IteratedTikhonov)
+    with nullcontext() if decomposes else blas_threads(1):
+        result = run(
+            solver,
+            problem,
+            max_iter=stopping.max_iter,
+            tol=stopping.tol,
+            start=start,
+            watch=watch,
+            counted=stopping.counted,
+            journal=journal,
+            verbose=settings.verbose,
+        )
+        model = problem.model(result.solution)
     multiplied = "matrix" in vars(problem) or solver.resolution(1) > 0
     used = vars(problem).get("precision", np.float64) if multiplied else np.float64
     return model, dataclasses.replace(

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import linalg
 
 from wellposed.data.rows import Array
-from wellposed.engines.cpu.threads import blas_threads
 from wellposed.parameters import check_count, is_auto
 from wellposed.problems.base import Problem
 from wellposed.problems.projected import ProjectedProblem
@@ -45,8 +44,6 @@ class EigenPro(SGD):
             return self._projecting(problem, start)
         return super().iterates(problem, start, tol)
 
-    # BLAS's own threads slow small factorizations down. The engine's threads are not affected.
-    @blas_threads(1)
     def plan(self, problem: Problem) -> Plan:
         batches = problem.batches()
         n = batches.n_rows
@@ -77,7 +74,7 @@ class EigenPro(SGD):
         vectors = vectors[:, flattened] * np.sqrt((1 - level / values[flattened]) / values[flattened])
 
         def precondition(rows: Array, direction: Array) -> None:
-            direction[sample] -= vectors @ (vectors.T @ (batches.gram(sample, rows) @ direction[rows]))
+            direction[sample] -= vectors @ (vectors.T @ batches.gram_times(sample, rows, direction[rows]))
 
         if not is_auto(self.step_size):
             return Plan(batches, n_batches, float(self.step_size), precondition)

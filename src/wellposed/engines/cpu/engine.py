@@ -6,15 +6,17 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from wellposed.data.rows import Array, Points, Rows
 from wellposed.engines.base import Basis, Engine, Precision, Symmetric
 from wellposed.engines.cpu.basis import HostBasis
 from wellposed.engines.cpu.covariance import FEATURE_ROWS
-from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, HostMatrix
+from wellposed.engines.cpu.linear import LinearMatrix
+from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, EvaluatedMatrix, HostMatrix
 from wellposed.engines.cpu.symmetric import HostSymmetric
 from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
-from wellposed.kernels import Kernel
+from wellposed.kernels import Kernel, Linear
 from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import Anchors
 from wellposed.memory import available_memory, parse_size
@@ -54,18 +56,18 @@ class CpuEngine(Engine):
     def matrix(
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> HostMatrix:
+        layout = (X, Z.shape[0], self.threads, cache_bytes, precision)
         if not isinstance(kernel, FormulaKernel):
-            return HostMatrix(
-                X, Z.shape[0], lambda rows: kernel(rows, Z), self.threads, cache_bytes, precision
-            )
+            return EvaluatedMatrix(lambda rows: kernel(rows, Z), *layout)
         latest = self._centers
         if latest is None or latest.points is not Z or latest.kernel != kernel:
             latest = self._centers = _Centers(copy.deepcopy(kernel), Z, kernel.anchor(Z), {})
         _, _, anchors, packings = latest
         self.expect(X.shape[0] * Z.shape[0])
         if not self._compiles:
-            evaluate = partial(anchors.evaluate, kernel.formula)
-            return HostMatrix(X, Z.shape[0], evaluate, self.threads, cache_bytes, precision)
+            return EvaluatedMatrix(partial(anchors.evaluate, kernel.formula), *layout)
+        if isinstance(kernel, Linear) and kernel.linear_map is None and not sparse.issparse(Z):
+            return LinearMatrix(X, kernel.embed(anchors.points).T, self.threads, precision)
         from wellposed.engines.cpu.fused import FusedMatrix, pack
 
         precision = precision if anchors.suit_float32 else np.float64

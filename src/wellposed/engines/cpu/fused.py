@@ -1,7 +1,6 @@
 """K for a built-in kernel, through the compiled loop."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,7 @@ class FusedMatrix(HostMatrix):
         symmetric: bool,
     ) -> None:
         anchors, precision = packing.anchors, packing.precision
-        evaluate = partial(anchors.evaluate, packing.recipe.formula)
-        super().__init__(X, len(anchors.norms), evaluate, threads, cache_bytes, precision)
+        super().__init__(X, len(anchors.norms), threads, cache_bytes, precision)
         self.packing, self._symmetric = packing, symmetric
         self.recipe = self.packing.recipe
         self._sweep = sweep.sweep_for(self.recipe)

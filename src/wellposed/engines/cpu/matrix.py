@@ -1,5 +1,6 @@
 """K on the CPU, a chunk of rows at a time. This class multiplies dense chunks with BLAS."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,9 @@ class Multiplier:
 
     def __call__(self, rows: slice, U: Array | None = None, gain: Array | None = None) -> tuple[Any, Any]:
         """F = K V and Kᵀ U for these rows, after U += gain · F."""
-        block = self.matrix.block(rows)
+        return self.through(self.matrix.block(rows), U, gain)
+
+    def through(self, block: Array, U: Array | None, gain: Array | None) -> tuple[Any, Any]:
         F = None if self.V is None else block @ self.V
         if U is None:
             return F, None
@@ -36,14 +39,13 @@ class HostMatrix(KernelMatrix):
         self,
         X: Rows,
         n_centers: int,
-        evaluate: Callable[[Points], Array],
         threads: Threads,
         cache_bytes: int,
         precision: Precision,
     ) -> None:
         self.shape = (X.shape[0], n_centers)
         self.X, self.threads, self.precision = X, threads, precision
-        self._evaluate, self._cache_bytes = evaluate, cache_bytes
+        self._cache_bytes = cache_bytes
         self._blocks: dict[tuple[int, int], Array] = {}
 
     def chunks(self, n_columns: int) -> list[slice]:
@@ -55,8 +57,9 @@ class HostMatrix(KernelMatrix):
     def multiplier(self, V: Array | None, n_columns: int) -> Multiplier:
         return Multiplier(self, V)
 
+    @abstractmethod
     def compute_block(self, rows: slice) -> Array:
-        return self._evaluate(self.X[rows]).astype(self.precision, copy=False)
+        """These rows of K, in a new array."""
 
     def block(self, rows: slice) -> Array:
         if (block := self._blocks.get((rows.start, rows.stop))) is None:
@@ -118,6 +121,17 @@ class HostMatrix(KernelMatrix):
             return Pullback(transposed(rows, U)[1], U.sum(axis=0), (w * losses).sum(axis=0))
 
         return Pullback(*add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
+
+
+class EvaluatedMatrix(HostMatrix):
+    """K from a function that gives its rows for some points."""
+
+    def __init__(self, evaluate: Callable[[Points], Array], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._evaluate = evaluate
+
+    def compute_block(self, rows: slice) -> Array:
+        return self._evaluate(self.X[rows]).astype(self.precision, copy=False)
 
 
 def _read(source: Rows, rows: slice) -> Array:

@@ -89,7 +89,13 @@ class Simd:
 
     def sqrt(self, x: "Vector") -> "Vector":
         # An expanded squared distance can round to just below zero.
-        return self.each(partial(self._generic, "sqrt"), self._where_above(x, 0, x))
+        x = Vector(self, x.values)
+        if register_bytes() < 64 or self.bits == 64:
+            return self.each(partial(self._generic, "sqrt"), self._where_above(x, 0, x))
+        # One Newton step takes the 14-bit estimate to full precision, in a third of the instruction's time.
+        inverse = self.each(lambda x: self._avx512("rsqrt14", x, rounds=False), x)
+        root = x * inverse
+        return self._where_above(x, 0, root + (x - root * root) * Vector(self, (inverse * 0.5).values))
 
     def exp(self, x: "Vector") -> "Vector":
         """eˣ for x ≤ 0. Tiny values become zero, since products with them would be slow subnormals."""
@@ -118,14 +124,14 @@ class Simd:
         return self.each(scale, self._polynomial(power - (rounded - rounder), low=-0.5), rounded)
 
     def _exp2_avx512(self, power: "Vector") -> "Vector":
-        def instruction(name: str, *operands: Any) -> Any:
-            name = f"llvm.x86.avx512.mask.{name}.{'ps' if self.bits == 32 else 'pd'}.512"
-            every_lane, current_rounding = ir.IntType(self.lanes)(-1), _I32(4)
-            return self._call(name, self.type, *operands, self.constant(0), every_lane, current_rounding)
-
         round_down = _I32(9)
-        fraction = self.each(lambda x: instruction("reduce", x, round_down), power)
-        return self.each(partial(instruction, "scalef"), self._polynomial(fraction, low=0), power)
+        fraction = self.each(lambda x: self._avx512("reduce", x, round_down), power)
+        return self.each(partial(self._avx512, "scalef"), self._polynomial(fraction, low=0), power)
+
+    def _avx512(self, name: str, *operands: Any, rounds: bool = True) -> Any:
+        name = f"llvm.x86.avx512.{'mask.' * rounds}{name}.{'ps' if self.bits == 32 else 'pd'}.512"
+        every_lane, current_rounding = ir.IntType(self.lanes)(-1), [_I32(4)] * rounds
+        return self._call(name, self.type, *operands, self.constant(0), every_lane, *current_rounding)
 
     def _polynomial(self, f: "Vector", low: float) -> "Vector":
         value: Any

@@ -49,9 +49,10 @@ def _sweep(
                     tiles.prefetch(recipe, strips, at)
                     tile = tiles.load(recipe, strips, at, row_stride)
                 else:
-                    tile = tiles.start(recipe, X, first + r, Z, panel, n_features)
+                    tile = tiles.zeros(recipe)
                     for feature in range(n_features):
                         tile = tiles.add_feature(recipe, tile, X, first + r, Z, panel, feature)
+                    tile = tiles.add_norms(recipe, tile, X, first + r, Z, panel, n_features)
                     if contents == PART_OF_STATISTIC:
                         tile = tiles.add_stored(recipe, tile, strips, at, row_stride)
                     tile = tiles.finish(recipe, tile)

@@ -64,7 +64,12 @@ class HostSymmetric(Symmetric):
 
     def inverse_form(self, penalty: float) -> LinearMap:
         self.inverse(penalty)
-        return lambda B: np.square(triangles.divide(self._lower, B, self._threads)).sum(axis=0)
+
+        def form(B: Array) -> Array:
+            half = triangles.divide(self._lower, B, self._threads)
+            return np.einsum("ij,ij->j", half, half)
+
+        return form
 
     def _factorize(self, diagonal: Array) -> bool:
         np.fill_diagonal(self._lower, diagonal)

@@ -98,10 +98,17 @@ def _operation(emit: Callable[..., Any]) -> Any:
 
 
 @_operation
-def start(e: Emitter, X: Any, row: Any, Z: Any, panel: Any, last: Any) -> Tile:
-    """Begin the statistic from the terms that belong to one point alone, kept as the last feature."""
+def zeros(e: Emitter) -> Tile:
+    return [Vector(e, [e.constant(0)] * e.recipe.vectors)] * e.recipe.rows
+
+
+@_operation
+def add_norms(e: Emitter, tile: Tile, X: Any, row: Any, Z: Any, panel: Any, last: Any) -> Tile:
+    """Add the terms of one point alone, kept as the last feature. Any sooner, they would round every step."""
+    if e.recipe.method != "expanded":
+        return tile
     z = e.panel(Z, panel, last, 0)
-    return [x + z for x in e.column(X, row, last)]
+    return [total + (x + z) for total, x in zip(tile, e.column(X, row, last), strict=True)]
 
 
 @_operation

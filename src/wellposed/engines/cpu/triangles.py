@@ -83,10 +83,11 @@ def cholesky(A: Array, threads: Threads) -> bool:
 
 def divide(L: Array, B: Array, threads: Threads, *, transposed: bool = False) -> Array:
     """L⁻¹ B, or L⁻ᵀ B."""
-    # BLAS divides a few columns faster, and many rows.
-    X = np.array(B, dtype=L.dtype, order="F" if B.shape[1] < 256 else "K")
+    # BLAS is faster on a few columns if each is contiguous. Many are not worth transposing.
+    few = B.shape[1] < 256
+    X = np.array(B, dtype=L.dtype, order="F" if few else "K")
     divide_in_place(L, X, threads, transposed=transposed)
-    return np.ascontiguousarray(X)
+    return np.ascontiguousarray(X) if few else X
 
 
 def divide_in_place(L: Array, B: Array, threads: Threads, *, transposed: bool = False) -> None:
