@@ -16,6 +16,9 @@ LinearMap: TypeAlias = Callable[[Array], Array]
 # From predictions and targets to the rows to pull back, and each row's losses.
 Link: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 
+# What moving an entry of K into a covariance costs, beside the products.
+ENTRY_FLOPS = 300
+
 
 class Pullback(NamedTuple):
     """Sums over the rows of some U, with W the diagonal matrix of weights."""
@@ -118,6 +121,10 @@ class Basis(ABC):
 
         An engine may save time by leaving an error of norm `allowance` in it.
         """
+
+    def covariance_flops(self, n_rows: int, precision: Precision, allowance: float) -> float:
+        """The time of `covariance` with few outputs, in operations of a matrix product."""
+        return n_rows * len(self.kept) * (2.2 * len(self.kept) + ENTRY_FLOPS)
 
     def metric(self, B: Array) -> Array:
         """T⁻ᵀ K_MM T⁻¹ B, which is B unless the engine had to settle for an approximate T."""

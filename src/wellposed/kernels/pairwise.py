@@ -31,7 +31,7 @@ class Anchors:
         # Distances ignore a shift, and keep their digits when it is removed before anything is scaled.
         # The median is not dragged away by an outlier.
         shifts = statistic != "dot" and not self._given_sparse
-        self.origin = np.median(Z[:: 1 + len(Z) // 64].astype(float), axis=0) if shifts else None
+        self.origin = rough_median(Z) if shifts else None
         self.points = self.embed(Z)
         self.norms = self_statistic(self.points, statistic)
 
@@ -148,6 +148,12 @@ class Columns:
         found = np.flatnonzero(places >= 0)
         starts = np.searchsorted(found, X.indptr)
         return sparse.csr_array((X.data[found], places[found], starts), (X.shape[0], len(self.indices)))
+
+
+def rough_median(points: Array) -> Array:
+    """Of each feature, from a few rows."""
+    few = np.sort(points[:: 1 + len(points) // 64], axis=0)
+    return few[len(few) // 2].astype(float)
 
 
 def self_statistic(points: Points, statistic: Statistic) -> Array:

@@ -30,7 +30,9 @@ class ExactProblem(LearningProblem):
     def __init__(
         self, data: Dataset, kernel: Kernel, penalty: ArrayLike, engine: Engine, **options: Any
     ) -> None:
-        data = data.in_memory()
+        data = (
+            data if data.weights is None and type(data.X) is type(data.Y) is np.ndarray else data.in_memory()
+        )
         super().__init__(data, kernel, data.X, penalty, engine, **options)
         self.roots = np.sqrt(data.row_weights() / data.moments.total_weight)[:, None]
 

@@ -13,8 +13,8 @@ from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
 
 _PROBE_ROWS, _MOST_PROBE_ROWS = 192, 4096
-# Beside the penalty, a bound on the error that a direct solve allows in G. It is rarely a hundredth of it.
-_DIRECT_ROUNDING = 1e-4
+# The rounding error that G may have, as a share of the penalty. The solution's error is far smaller.
+DIRECT_ALLOWANCE, PRECONDITIONER_ALLOWANCE = 1e-4, 0.1
 
 
 class NystromProblem(LearningProblem):
@@ -113,7 +113,7 @@ class NystromProblem(LearningProblem):
         return self.basis.whiten(sums.adjoint - np.outer(self.kernel_mean, sums.total)) / count
 
     def solve_directly(self) -> Array:
-        allowance = _DIRECT_ROUNDING * self.penalty.min()
+        allowance = DIRECT_ALLOWANCE * self.penalty.min()
         covariance = self.basis.covariance(
             self.scaled, np.float64, centered=self.fit_intercept, allowance=allowance
         )
@@ -146,7 +146,7 @@ class NystromProblem(LearningProblem):
             self.precision,
             centered=self.fit_intercept,
             center_share=doubt / (2 - doubt),
-            allowance=least / 10,
+            allowance=PRECONDITIONER_ALLOWANCE * least,
         )
         # A sample misses rare rows, which matter most where the variance is small. The bound keeps the
         # preconditioned operator from having eigenvalues so small that the iteration would overlook them.

@@ -9,11 +9,11 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import row_width
-from wellposed.engines.base import Engine, Precision
+from wellposed.engines.base import ENTRY_FLOPS, Engine, Precision
 from wellposed.memory import format_size
 from wellposed.parameters import is_auto, is_count
 from wellposed.problems.learning import LearningProblem
-from wellposed.problems.nystrom import NystromProblem
+from wellposed.problems.nystrom import DIRECT_ALLOWANCE, PRECONDITIONER_ALLOWANCE, NystromProblem
 from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Solver, SpectralCutoff
 
 # A direct solve that takes less than this is chosen for its exactness, even if it is not the fastest.
@@ -107,11 +107,11 @@ class _NystromCosts(_Costs):
         super().__init__(problem, tol)
         pivots = problem.basis.pivots
         self.size = len(pivots)
-        # Rows with much leverage slow the iteration, and a sample must be large to meet them. They show
-        # in pivots that fall far, and unevenly, among the directions that the penalty does not decide.
-        damped = pivots + problem.typical_penalty * self.size
-        levels = np.log10(pivots.max() / damped)
-        self.tails = 11 * np.mean(pivots / damped) * abs(np.median(levels)) * levels[self.size // 2 :].std()
+        # Rows with much leverage slow the iteration, and a sample must be large to meet them. They show in
+        # a few late pivots that stand far above the rest, and matter more with a small penalty.
+        late = pivots[self.size // 2 :] + problem.typical_penalty * self.size
+        ridge = max(problem.typical_penalty * self.n / np.median(pivots[:8]), 1e-4)
+        self.tails = math.sqrt(late.mean() / np.median(late)) * ridge**-0.08
         # A penalty too small to tame the centres' weakest directions leaves each rare row an eigenvalue.
         weakest = max(problem.typical_penalty, pivots.min()) / pivots.max()
         self.unruly = 1 + max(0.0, -math.log10(weakest) - 8) ** 2
@@ -120,7 +120,11 @@ class _NystromCosts(_Costs):
         probe = np.ones((self.size, 1))
         if self.problem.basis.metric(probe) is not probe:
             return math.inf  # A direct solve needs an exact basis.
-        return self.flops(2.3 * self.n * self.size**2) + self.passes(0.6, self.n * self.size, np.float64)
+        return self._covariance(self.n, np.float64, DIRECT_ALLOWANCE)
+
+    def _covariance(self, rows: int, precision: Precision, allowance: float) -> float:
+        flops = self.problem.basis.covariance_flops(rows, precision, allowance * self.problem.penalty.min())
+        return self.flops(flops, precision) + self.passes(0.8, rows * self.size, precision)
 
     def candidates(self) -> list[int]:
         # Short of all the rows, those left out cost more iterations than they save in time.
@@ -129,14 +133,11 @@ class _NystromCosts(_Costs):
 
     def falkon(self, rows: int) -> float:
         size, precision = self.size, self.problem.precision
-        # The constants are fitted to iteration counts over many kernels and kinds of data.
-        some, every = rows / size, self.n / size
-        sampling = 2 * ((some + 1) ** -0.5 - (every + 1) ** -0.5)
-        unseen = self.tails * (1 / (some + 0.5) - 1 / (every + 0.5))
-        iterations = 1 + self.digits * (0.3 + sampling + unseen) * self.unruly
-        iterations = iterations if rows < self.n else 2
-        setup = self.flops(2.3 * rows * size**2, precision) + self.flops(size**3 / 3 * (rows < self.n))
-        setup += self.passes(1, rows * size, precision)
+        # The constants are fitted to iteration counts on synthetic data of many kinds, with many kernels.
+        doubt = size / (size + rows) * (1 - rows / self.n)
+        iterations = self.digits * (0.5 + 2.6 * self.tails * doubt) * self.unruly if rows < self.n else 1
+        setup = self._covariance(rows, precision, PRECONDITIONER_ALLOWANCE)
+        setup += self.flops(size**3 / 2 * (rows > 0))  # Converting or inverting the factor.
         return (
             setup
             + self.passes(iterations + 1.5, self.n * size, precision)
@@ -164,7 +165,7 @@ class _ExactCosts(_Costs):
         # With eigenvalues that fall as 1/j², the landmarks leave a condition number of 1/(λ rows²).
         condition = 1 + 50 / (rows**2 * max(self.problem.typical_penalty, 1e-12))
         iterations = min(self.n, self.digits * math.sqrt(condition))
-        setup = self.flops(2.3 * self.n * rows**2 + rows**3)
+        setup = self.flops(self.n * rows * (1.5 * rows + ENTRY_FLOPS) + 4 * rows**3)
         products = self.passes(iterations, self.n**2 / 2, precision) + self.passes(
             2 * iterations, self.n * rows, np.float64
         )

@@ -56,6 +56,18 @@ def fit_least_squares(
     journal: Journal | None = None,
 ) -> tuple[Model, Result]:
     """`previous` is a model to start from."""
+    # BLAS's threads spin after each call, which pays only where the work is an eigendecomposition.
+    penalties = set(np.ravel(settings.penalty).tolist())
+    tikhonov = is_auto(settings.solver) or isinstance(settings.solver, Direct)
+    spectral = isinstance(settings.solver, SpectralCutoff | IteratedTikhonov)
+    decomposes = spectral or (tikhonov and (len(penalties) > 1 or 0 in penalties))
+    with nullcontext() if decomposes else blas_threads(1):
+        return _fit(settings, data, engine, previous, journal)
+
+
+def _fit(
+    settings: Settings, data: Dataset, engine: Engine, previous: Model | None, journal: Journal | None
+) -> tuple[Model, Result]:
     stopping, held_out = Stopping.of(settings, data), None
     if stopping.early:
         data, held_out = hold_out(data, settings.validation, settings.seed)
@@ -71,26 +83,22 @@ def fit_least_squares(
     start = _warm_start(problem, solver, previous)
     if start is None and stopping.early and isinstance(solver, Falkon):
         start = Step(np.zeros_like(problem.rhs))  # A head start would skip the smoothest iterates.
-    # BLAS's threads spin after each call, which pays only for a solver whose work is a decomposition.
-    decomposes = isinstance(solver, Direct | SpectralCutoff | IteratedTikhonov)
-    with nullcontext() if decomposes else blas_threads(1):
-        result = run(
-            solver,
-            problem,
-            max_iter=stopping.max_iter,
-            tol=stopping.tol,
-            start=start,
-            watch=watch,
-            counted=stopping.counted,
-            journal=journal,
-            verbose=settings.verbose,
-        )
-        model = problem.model(result.solution)
+    result = run(
+        solver,
+        problem,
+        max_iter=stopping.max_iter,
+        tol=stopping.tol,
+        start=start,
+        watch=watch,
+        counted=stopping.counted,
+        journal=journal,
+        verbose=settings.verbose,
+    )
+    model = problem.model(result.solution)
     multiplied = "matrix" in vars(problem) or solver.resolution(1) > 0
     used = vars(problem).get("precision", np.float64) if multiplied else np.float64
-    return model, dataclasses.replace(
-        result, solution=model.coefficients, precision=np.dtype(used).name, penalty=settings.penalty
-    )
+    result.solution, result.precision, result.penalty = model.coefficients, used.__name__, settings.penalty
+    return model, result
 
 
 def _choose_precision(problem: LearningProblem, solver: Solver, stopping: Stopping) -> None:

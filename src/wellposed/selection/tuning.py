@@ -123,17 +123,18 @@ def _path(verdict: Verdict, held_out: Dataset, rows: float, loss: str) -> Path |
 
 
 def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine: Engine) -> Points | str:
-    centers, rng = settings.centers, np.random.default_rng(settings.seed)
+    centers = settings.centers
     if is_auto(centers) and isinstance(settings.kernel, Linear):
         factored = is_auto(settings.solver) or settings.solver.needs_factor
         if factored and data.n_features <= min(count, MOST_LINEAR_FEATURES):
-            return axes(data, rng)
+            return axes(data, np.random.default_rng(settings.seed))
     if isinstance(centers, str) or is_count(centers):
         if count >= n_rows:
             return "all"
         centers = Uniform()
     if not isinstance(centers, Selector):
         return centers
+    rng = np.random.default_rng(settings.seed)
     return centers.select(
         data, Request(count, settings.kernel, float(np.mean(settings.penalty)), engine, rng)
     )

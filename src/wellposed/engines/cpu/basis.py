@@ -2,14 +2,14 @@
 
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points
-from wellposed.engines.base import Basis, Covariance, Precision
+from wellposed.engines.base import ENTRY_FLOPS, Basis, Covariance, Precision
 from wellposed.engines.cpu import covariance, lapack, triangles
 from wellposed.engines.cpu.symmetric import NOT_DEFINITE, HostSymmetric
 from wellposed.kernels import Kernel
@@ -106,21 +106,17 @@ class HostBasis(Basis):
         L, threads, precision = self._factor, self._threads, gram.dtype.type
         # Taking out a rough mean first leaves nothing large to cancel when the exact one is known.
         drawn, _ = data.draw(32, np.random.default_rng(0))
-        few = self._engine.matrix(self._kernel, data.X[drawn], self.centers, precision).dense()
-        origin = few.mean(axis=0)
-        # Whitening the sum in place of each row halves the work, but squares the condition number.
-        late = (
-            spare is None
-            and data.n_rows > 3 * len(L)
-            and self._engine.holds(48 * L.size)
-            and covariance.rounding_of_late_whitening(L, few - origin, threads) < allowance
-        )
-        whiten = (lambda _: None) if late else self._whitener(spare, data.n_rows)
+        origin = self._engine.matrix(self._kernel, data.X[drawn], self.centers, precision).dense().mean(0)
         K = self._engine.matrix(self._kernel, data.X, self.centers, precision)
-        sums = covariance.add_rows(gram, share, data, K, origin, whiten)
-        if late:
-            covariance.whiten_both_sides(L, gram, threads)
-            sums = self.whiten(sums)
+        if late := self._whitens_late(data.n_rows, precision, allowance):
+            sums = self.whiten(covariance.add_rows(gram, share, data, K, origin, lambda _: None))
+            # The rows may spread far more widely than the centres suggested.
+            if late := covariance.late_rounding(L, gram.diagonal(), threads) < 4 * allowance:
+                covariance.whiten_both_sides(L, gram, threads)
+            else:
+                triangles.assign(gram, 0.0, threads)
+        if not late:
+            sums = covariance.add_rows(gram, share, data, K, origin, self._whitener(spare, data.n_rows))
         step, cross = sums[:, :1], sums[:, 1:]
         mean = step + self.whiten(origin[:, None])
         triangles.add_gram(gram, [step.astype(precision)], -share, threads)
@@ -128,6 +124,24 @@ class HostBasis(Basis):
             return mean[:, 0], cross
         triangles.add_gram(gram, [mean.astype(precision)], share, threads)
         return np.zeros(len(L)), cross + mean * data.moments.mean
+
+    def covariance_flops(self, n_rows: int, precision: Precision, allowance: float) -> float:
+        size = len(self.kept)
+        if self._whitens_late(n_rows, precision, allowance):
+            return n_rows * size * (1.05 * size + ENTRY_FLOPS) + 2.5 * size**3
+        return super().covariance_flops(n_rows, precision, allowance)
+
+    def _whitens_late(self, n_rows: int, precision: Precision, allowance: float) -> bool:
+        """Whitening the sum in place of each row halves the work, but squares the condition number."""
+        size = len(self.kept)
+        worth_it = precision is np.float64 and n_rows > 3 * size and self._engine.holds(48 * size**2)
+        return worth_it and allowance > 0 and self._late_rounding < allowance
+
+    @cached_property
+    def _late_rounding(self) -> float:
+        some = self.centers[:: 1 + len(self.kept) // 32]
+        variances = self._engine.matrix(self._kernel, some, self.centers).dense().var(axis=0)
+        return covariance.late_rounding(self._factor, variances, self._threads)
 
     def _whitener(self, spare: Array | None, n_rows: int) -> Callable[[Array], None]:
         """`whiten`, in place and on one thread, in the precision of `spare`."""

@@ -18,13 +18,11 @@ _FEW_SUMS = 2**19
 _CACHED_ENTRIES = 2**18
 
 
-def rounding_of_late_whitening(L: Array, deviations: Array, threads: Threads) -> float:
-    """The norm of the error in L⁻¹ G L⁻ᵀ, if G is the covariance of kernel values that deviate like these."""
-    variances = np.mean(np.square(deviations), axis=0)
-    # A few rows may miss all that is near a centre.
-    sizes = np.sqrt(variances + variances.mean())[:, None]
-    errors = triangles.divide(L, sizes * np.random.default_rng(0).standard_normal((len(L), 8)), threads)
-    return float(np.finfo(float).eps * np.sum(errors**2) / 8)
+def late_rounding(L: Array, variances: Array, threads: Threads) -> float:
+    """The Frobenius norm of the error in L⁻¹ G L⁻ᵀ, if G has this diagonal and is rounded to float64."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(L), 4))
+    errors = triangles.divide(L, np.sqrt(variances)[:, None] * signs, threads)
+    return float(np.finfo(float).eps * np.sum(errors**2) / 4)
 
 
 def whiten_both_sides(L: Array, G: Array, threads: Threads) -> None:

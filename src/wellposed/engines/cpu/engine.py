@@ -61,7 +61,7 @@ class CpuEngine(Engine):
             return EvaluatedMatrix(lambda rows: kernel(rows, Z), *layout)
         latest = self._centers
         if latest is None or latest.points is not Z or latest.kernel != kernel:
-            latest = self._centers = _Centers(copy.deepcopy(kernel), Z, kernel.anchor(Z), {})
+            latest = self._centers = _Centers(copy.copy(kernel), Z, kernel.anchor(Z), {})
         _, _, anchors, packings = latest
         self.expect(X.shape[0] * Z.shape[0])
         if not self._compiles:
@@ -96,7 +96,7 @@ class CpuEngine(Engine):
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
         # In operations of a matrix product: the formula's cost, or that of reading an entry from memory.
         formula = 50 if n_features == 0 else 20 if precision is np.float32 else 28
-        return self.flop_seconds(precision) * (formula + 2 * n_features + 6 * n_outputs)
+        return self.flop_seconds(precision) * (formula + 2 * n_features + 4.5 * n_outputs)
 
     def limits(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._n_jobs is None else blas_threads(self.threads.count)

@@ -8,6 +8,7 @@ import ctypes
 from functools import cache
 from typing import Any
 
+import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
 from wellposed.data.rows import Array
@@ -80,21 +81,21 @@ def _leading_dimension(A: Array) -> int:
 
 def _call(name: str, *arguments: Any) -> None:
     """Call a routine in the precision of its arrays. An array brings its own leading dimension."""
-    arrays = [argument for argument in arguments if hasattr(argument, "strides") and argument.ndim]
+    arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
     (itemsize,) = {array.itemsize for array in arrays}
-    if any(array.size == 0 for array in arrays):
-        return
     pointers: list[Any] = []
     for argument in arguments:
         if isinstance(argument, str):
             pointers.append(argument.encode())
+        elif isinstance(argument, np.ndarray):
+            if argument.size == 0:
+                return
+            pointers.append(ctypes.c_void_p(argument.ctypes.data))
+            pointers.append(ctypes.byref(ctypes.c_int(_leading_dimension(argument))))
         elif isinstance(argument, float):
             pointers.append(ctypes.byref((ctypes.c_float if itemsize == 4 else ctypes.c_double)(argument)))
-        elif isinstance(argument, int | ctypes.c_int):
-            pointers.append(ctypes.byref(ctypes.c_int(argument) if isinstance(argument, int) else argument))
         else:
-            pointers.append(ctypes.c_void_p(argument.__array_interface__["data"][0]))
-            pointers.append(ctypes.byref(ctypes.c_int(_leading_dimension(argument))))
+            pointers.append(ctypes.byref(ctypes.c_int(argument) if isinstance(argument, int) else argument))
     _routine(("s" if itemsize == 4 else "d") + name)(*pointers)
 
 

@@ -12,7 +12,7 @@ from wellposed.engines.cpu import sweep
 from wellposed.engines.cpu.compiling import specialized
 from wellposed.engines.cpu.packing import DensePacking, PackedRows
 from wellposed.kernels.base import FormulaKernel
-from wellposed.kernels.pairwise import Anchors
+from wellposed.kernels.pairwise import Anchors, rough_median
 
 # One match through a list costs as much as this many multiply-adds in vector code.
 _MATCH_COST = 100
@@ -48,7 +48,7 @@ class SparsePacking(DensePacking):
         self._origin = np.zeros(dense.sum())
         self._centers, (*_, self._center_norms) = self._split(anchors.points)
         if self._statistic != _DOT:
-            self._origin = np.median(self._centers[:: 1 + len(self._centers) // 64], axis=0)
+            self._origin = rough_median(self._centers)
         super().__init__(kernel, anchors, precision)
         self.work += int(_MATCH_COST * (1 + matches[~dense].sum()))
         del self._centers

@@ -29,7 +29,7 @@ class HostSymmetric(Symmetric):
         return matrix
 
     def solve(self, penalty: Array, B: Array) -> Array:
-        if np.ptp(penalty) > 0:
+        if penalty.min() < penalty.max():
             return self._solve_each(penalty, B)
         may_fail = penalty[0] < _LEAST_PIVOT * self._diagonal.max()
         original = self.dense() if may_fail and not self._mirrored else None

@@ -28,7 +28,7 @@ def thread_count(n_jobs: int | None) -> int:
     """None is every core, or as many as BLAS is held to: by joblib, by a variable, or by threadpoolctl."""
     if n_jobs is None:
         with _limits_lock:
-            return min(_cores(), _limiters[0][1] if _limiters else _blas_count())
+            return min(_cores(), max(_unlimited if _limits else _blas_counts(), default=_cores()))
     if not is_count(n_jobs, least=-(2**31)) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a whole number other than zero, not {n_jobs!r}.")
     return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + int(n_jobs))
@@ -40,7 +40,10 @@ class Threads:
 
     def map(self, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
         """Results in order, with few of them waiting at any time."""
-        if self.count == 1 or len(items) == 1:
+        if len(items) == 1:
+            yield function(items[0])
+            return
+        if self.count == 1:
             with blas_threads(1):
                 yield from map(function, items)
             return
@@ -90,35 +93,33 @@ def _first_result(function: Callable[[Item], Value], tasks: deque[tuple[Item, Fu
     return tasks.popleft()[1].result()
 
 
-_limits: list[int] = []
-_limiters: list[tuple[Any, int]] = []  # The cap in force, and the count before it.
+_limits: list[int] = []  # The caps in force.
+_unlimited: list[int] = []  # Each library's own count, while there is a cap.
 _limits_lock = threading.Lock()
 
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
     """Cap BLAS's threads. The setting is global, so concurrent fits share the lowest cap."""
-
-    def apply(change: Callable[[int], None]) -> None:
-        with _limits_lock:
-            before = min(_limits, default=None)
-            change(count)
-            if (after := min(_limits, default=None)) != before:
-                if _limiters:
-                    _limiters.pop()[0].restore_original_limits()
-                if after is not None:
-                    unlimited = _blas_count()
-                    _limiters.append((_blas().limit(limits=after), unlimited))
-
-    apply(_limits.append)
+    _change_limits(_limits.append, count)
     try:
         yield
     finally:
-        apply(_limits.remove)
+        _change_limits(_limits.remove, count)
 
 
-def _blas_count() -> int:
-    return max((library.num_threads for library in _blas().lib_controllers), default=_cores())
+def _change_limits(change: Callable[[int], None], count: int) -> None:
+    with _limits_lock:
+        if (before := min(_limits, default=None)) is None:
+            _unlimited[:] = _blas_counts()
+        change(count)
+        if (after := min(_limits, default=None)) != before:
+            for library, own in zip(_blas(), _unlimited, strict=True):
+                library.set_num_threads(after or own)
+
+
+def _blas_counts() -> list[int]:
+    return [library.num_threads for library in _blas()]
 
 
 @cache
@@ -127,8 +128,8 @@ def _cores() -> int:
 
 
 @cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @cache

@@ -72,6 +72,8 @@ def cholesky(A: Array, threads: Threads) -> bool:
         lapack.trsm(A[tile, tile], A[tile.stop :, tile].T)
         return definite
 
+    if len(A) <= _TILE:
+        return lapack.potrf(A) and bool(np.isfinite(A.diagonal()).all())
     tiles = _tiles(len(A), threads)
     with blas_threads(1):
         for step, done in enumerate([slice(0, 0), *tiles[:-1]]):
@@ -97,7 +99,7 @@ def divide_in_place(L: Array, B: Array, threads: Threads, *, transposed: bool = 
 
 def _tiles(size: int, threads: Threads) -> list[slice]:
     """Wide ones are more efficient, but each thread needs several."""
-    return slices(size, int(np.clip(size // (256 * threads.count) * 64, 128, 2 * _TILE)))
+    return slices(size, min(max(size // (256 * threads.count) * 64, 128), 2 * _TILE))
 
 
 def _add_columns(C: Array, A: Array, tile: slice, scale: float) -> None:
