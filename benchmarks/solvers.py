@@ -1,6 +1,6 @@
-"""The iterative solvers: acceleration, overhead, `solve` beside SciPy, and EigenPro on Fashion-MNIST.
+"""The iterative solvers: acceleration, overhead, the discrepancy principle, and EigenPro on Fashion-MNIST.
 
-python -m benchmarks.solvers [acceleration] [overhead] [lsqr] [discrepancy] [fashion]
+python -m benchmarks.solvers [acceleration] [overhead] [discrepancy] [fashion]
 """
 
 import itertools
@@ -10,9 +10,6 @@ import time
 import warnings
 
 import numpy as np
-from scipy import sparse
-from scipy.ndimage import gaussian_filter
-from scipy.sparse.linalg import LinearOperator, lsqr
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import datasets
@@ -94,29 +91,6 @@ def _clocked(function, spent):
     return call
 
 
-def beside_lsqr(n_iter=50):
-    rng = np.random.default_rng(0)
-
-    def blur(image):
-        return gaussian_filter(image.reshape(512, 512), 2, mode="constant").ravel()
-
-    cases = {
-        "dense 300 × 200": rng.standard_normal((300, 200)),
-        "dense 6,000 × 3,000": rng.standard_normal((6000, 3000)),
-        "sparse 200,000 × 100,000": sparse.random_array(
-            (200_000, 100_000), density=2e-4, format="csr", rng=rng
-        ),
-        "blur of 512 × 512 pixels": LinearOperator((512**2, 512**2), blur, blur, dtype=float),
-    }
-    for label, A in cases.items():
-        g, ours, theirs = rng.standard_normal(A.shape[0]), [], []
-        for _ in range(5):
-            found = _clocked(lambda A, g: solve(A, g, max_iter=n_iter), ours)(A, g).solution
-            expected = _clocked(lsqr, theirs)(A, g, 0, 0, 0, 0, n_iter)[0]
-        difference = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-        print(f"{label}: solve {min(ours):.4f} s, lsqr {min(theirs):.4f} s, difference {difference:.0e}")
-
-
 def discrepancy(n=256, draws=20):
     """The error of the discrepancy principle over that of the best iterate."""
     for problem in (shaw, phillips):
@@ -147,7 +121,6 @@ CASES = {
     "fashion": fashion,
     "acceleration": acceleration,
     "overhead": overhead,
-    "lsqr": beside_lsqr,
     "discrepancy": discrepancy,
 }
 

@@ -1,16 +1,20 @@
 """Every feature on synthetic data of many shapes, beside its peers: `python -m benchmarks.survey [case ...]`.
 
-`benchmarks.solvers` covers `solve`, `benchmarks.command` the command, and `benchmarks.scale` files and Dask.
+`benchmarks.command` covers the command, and `benchmarks.scale` files and Dask.
 """
 
 from functools import partial
 
 import numpy as np
+from scipy import sparse
+from scipy.ndimage import gaussian_filter
+from scipy.sparse.linalg import LinearOperator, lsqr
 
 from benchmarks import contenders, datasets
 from benchmarks.contenders import Task, nystrom_contenders
 from benchmarks.fits import describe
 from benchmarks.harness import Job, compare, main, measure, rmse
+from wellposed import solve
 from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial
 from wellposed.solvers import Falkon
 
@@ -130,6 +134,29 @@ def preconditioned_sgd(name, passes=4):
     return compare(describe(name, task), {"wellposed": ours, "EigenPro": eigenpro})
 
 
+def blur(side):
+    def apply(image):
+        return gaussian_filter(image.reshape(side, side), 2, mode="constant").ravel()
+
+    return LinearOperator((side**2, side**2), apply, apply, dtype=float)
+
+
+def inverse_problem(name, make, n_iter=50):
+    """The same iterate from `solve` and from SciPy. The error is the norm of the residual."""
+    rng = np.random.default_rng(0)
+    A = make(rng)
+    g = rng.standard_normal(A.shape[0])
+
+    def job(run):
+        return Job(run, lambda f: np.linalg.norm(A @ f - g))
+
+    sides = {
+        "wellposed": lambda: job(lambda: solve(A, g, max_iter=n_iter).solution),
+        "lsqr": lambda: job(lambda: lsqr(A, g, atol=0, btol=0, conlim=0, iter_lim=n_iter)[0]),
+    }
+    return compare(f"{name}: {A.shape[0]:,} × {A.shape[1]:,}", sides)
+
+
 def choice(name, *shape, **options):
     """How solver="auto" does against each choice that it could have made."""
     task = make_task(*shape, **options)
@@ -172,6 +199,12 @@ _FITS = {
     "predict_batch": ((10_000, 10, 2000), {"timing": "predict", "n_test": 100_000}),
     "predict_wide": ((5000, 500, 2000, 10), {"timing": "predict", "n_test": 20_000}),
 }
+_OPERATORS = {
+    "solve_small": lambda rng: rng.standard_normal((300, 200)),
+    "solve_dense": lambda rng: rng.standard_normal((6000, 3000)),
+    "solve_sparse": lambda rng: sparse.random_array((200_000, 100_000), density=2e-4, format="csr", rng=rng),
+    "solve_operator": lambda _: blur(512),
+}
 _CHOICES = {
     "choice_few_rows": ((6000, 20, 1500), {}),
     "choice_many_rows": ((300_000, 6, 700), {}),
@@ -185,6 +218,7 @@ CASES = {
         case.__name__: partial(case, case.__name__)
         for case in (linear, sparse_text, standard_deviation, gradients, preconditioned_sgd)
     },
+    **{name: partial(inverse_problem, name, make) for name, make in _OPERATORS.items()},
     **{name: partial(choice, name, *shape, **options) for name, (shape, options) in _CHOICES.items()},
 }
 

@@ -14,9 +14,12 @@ from wellposed.engines.cpu.threads import Threads, thread_count
 from wellposed.memory import available_memory, format_size
 from wellposed.problems.linear import Operator
 from wellposed.selection.costs import NotEnoughMemory
+from wellposed.solvers.base import dots, squares
 
 # A thread is worth starting for this many entries of a sparse matrix.
 _ENTRIES_PER_THREAD = 2**18
+# A larger matrix comes from memory for every product.
+_CACHED_ENTRIES = 2**23
 
 
 def as_operator(A: Any, *, complex_data: bool = False, n_jobs: int | None = None) -> Operator:
@@ -35,7 +38,10 @@ def as_operator(A: Any, *, complex_data: bool = False, n_jobs: int | None = None
         A = kron(A.real, np.eye(2)) + kron(A.imag, np.array([[0.0, -1.0], [1.0, 0.0]]))
     if sparse.issparse(A):
         return _Sparse(sparse.csr_array(A, dtype=float), Threads(thread_count(n_jobs)))
-    return Matrix(A.astype(float, copy=False))
+    A = A.astype(float, copy=False)
+    if A.size > _CACHED_ENTRIES and A.flags.c_contiguous and A.flags.aligned:
+        return _Large(A, Threads(thread_count(n_jobs)))
+    return Matrix(A)
 
 
 def as_real(U: Array) -> Array:
@@ -64,12 +70,35 @@ class Matrix(Operator):
         return self.A
 
 
-class _Sparse(Matrix):
-    """SciPy multiplies on one core, so each thread takes a band of the rows."""
-
-    def __init__(self, A: sparse.csr_array, threads: Threads) -> None:
+class _Threaded(Matrix):
+    def __init__(self, A: Points, threads: Threads) -> None:
         super().__init__(A)
         self._threads = threads
+
+
+class _Large(_Threaded):
+    """A dense matrix, which a step on one column reads once."""
+
+    def adjoint(self, U: Array) -> Array:
+        if U.size > len(U):
+            return super().adjoint(U)
+        # BLAS's threads would spin through the first steps.
+        bands = self._threads.split(len(U), len(U))
+        return sum(self._threads.map(lambda rows: self.A[rows].T @ U[rows], bands), np.array(0.0))
+
+    def descend(self, direction: Array, errors: Array, step_for: Callable[[Array], Any]) -> tuple[Any, Array]:
+        if direction.ndim > 1:
+            return super().descend(direction, errors, step_for)
+        from wellposed.engines.cpu.dense import there_and_back
+
+        image, image_back, errors_back = there_and_back(self.A, direction, errors, self._threads)
+        step = step_for(image)
+        errors -= step * image
+        return step, errors_back - step * image_back
+
+
+class _Sparse(_Threaded):
+    """SciPy multiplies on one core, so each thread takes a band of the rows."""
 
     @cached_property
     def _bands(self) -> list[tuple[slice, Any, Any]]:
@@ -108,6 +137,7 @@ class _Functions(Operator):
     def __init__(self, A: LinearOperator, is_complex: bool) -> None:
         self._A, self._is_complex = A, is_complex
         self.shape = ((1 + is_complex) * A.shape[0], (1 + is_complex) * A.shape[1])
+        self._scratch = {size: np.empty(size) for size in self.shape}
         self._check_adjoint()
 
     def forward(self, V: Array) -> Array:
@@ -121,34 +151,44 @@ class _Functions(Operator):
         _check_room_for_svd(m, n)
         return self.forward(np.eye(n)) if n <= m else self.adjoint(np.eye(m)).T
 
-    def _each(self, function: Callable[[Array], Array], V: Array, length: int) -> Array:
-        def image(v: Array) -> Array:
-            if not self._is_complex:
-                return function(v.copy())
-            z = as_complex(v)
-            if np.dtype(self._A.dtype).kind == "c":
-                return as_real(function(z))
-            return as_real(function(z.real.copy()) + 1j * function(z.imag.copy()))
+    def descend(self, direction: Array, errors: Array, step_for: Callable[[Array], Any]) -> tuple[Any, Array]:
+        if direction.ndim > 1:
+            return super().descend(direction, errors, step_for)
+        # New arrays of this size cost more than the arithmetic on them.
+        image = self._image(self._A.matvec, direction)
+        step = step_for(image)
+        errors -= np.multiply(image, step, out=self._scratch[len(errors)])
+        return step, self._image(self._A.rmatvec, errors)
 
-        # Both ways are copied, for functions that work in place or return the same array each time.
+    def _each(self, function: Callable[[Array], Array], V: Array, length: int) -> Array:
         images = np.empty((length, V.shape[1]))
         for j, v in enumerate(V.T):
-            if np.iscomplexobj(column := image(v)):
-                raise ValueError("A gives complex values, but its dtype is real. Give it dtype=complex.")
-            images[:, j] = column
+            images[:, j] = self._image(function, v)
         return images
+
+    def _image(self, function: Callable[[Array], Array], v: Array) -> Array:
+        """Valid until the next call, since a function may work in place or return the same array each time."""
+        if not self._is_complex:
+            np.copyto(copy := self._scratch[len(v)], v)
+            if np.iscomplexobj(image := function(copy)):
+                raise ValueError("A gives complex values, but its dtype is real. Give it dtype=complex.")
+            return np.asarray(image, dtype=float)
+        z = as_complex(v)
+        if np.dtype(self._A.dtype).kind == "c":
+            return as_real(function(z))
+        return as_real(np.array(function(z.real.copy())) + 1j * function(z.imag.copy()))
 
     def _check_adjoint(self) -> None:
         rng = np.random.default_rng(0)
-        u, v = (rng.standard_normal((size, 1)) for size in self.shape)
+        u, v = (rng.uniform(-2, 2, (size, 1)) for size in self.shape)
         try:
             image, pulled = self.forward(v), self.adjoint(u)
         except NotImplementedError as error:
             raise ValueError("A has no adjoint. Give the LinearOperator an rmatvec.") from error
-        left, right = float(np.sum(image * u)), float(np.sum(v * pulled))
+        left, right = dots(image, u)[0], dots(v, pulled)[0]
         tolerance = 1e-3 if self._A.dtype in (np.float32, np.complex64) else 1e-5
         # Either product is about as large as ‖A v‖.
-        if abs(left - right) > tolerance * (np.linalg.norm(image) + np.linalg.norm(pulled)):
+        if abs(left - right) > tolerance * (squares(image)[0] ** 0.5 + squares(pulled)[0] ** 0.5):
             raise ValueError(
                 f"A's rmatvec is not the adjoint of its matvec: for random u and v, ⟨A v, u⟩ = {left:.6g} "
                 f"but ⟨v, A* u⟩ = {right:.6g}."

@@ -49,7 +49,7 @@ def solve(
     tau : the discrepancy principle accepts ‖A f − g‖ ≤ tau · noise_level
     max_iter, tol : limits on the iteration
     start : a guess of f, from which the iteration starts and the penalty measures
-    n_jobs : threads for a sparse matrix
+    n_jobs : threads for a sparse or a large dense matrix
     """
     solver = _solver(solver)
     g = _numbers("g", g)

@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +30,16 @@ class Operator(ABC):
 
     @abstractmethod
     def dense(self) -> Array: ...
+
+    def descend(self, direction: Array, errors: Array, step_for: Callable[[Array], Any]) -> tuple[Any, Array]:
+        """Take a step times A · direction from `errors`, in place. Gives the step, and A* of what is left.
+
+        `step_for` chooses the step from A · direction. One column may come as a vector.
+        """
+        image = self.forward(direction)
+        image *= (step := step_for(image))
+        errors -= image
+        return step, self.adjoint(errors)
 
     def rows(self) -> Points:
         raise ValueError(

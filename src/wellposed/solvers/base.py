@@ -58,7 +58,9 @@ def begin(problem: Problem, start: Step | None) -> tuple[Array, Array]:
 
 def dots(U: Array, V: Array) -> Array:
     """Column by column. BLAS starts faster, but on a long column it would wake its threads."""
-    return np.vecdot(U.T, V.T) if V.size <= 8192 else np.einsum("ij,ij->j", U, V)
+    if V.size > 8192:
+        return np.einsum("i...,i...->...", U, V)
+    return U.dot(V) if V.ndim == 1 else np.vecdot(U.T, V.T)
 
 
 def squares(V: Array) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -83,30 +84,41 @@ def _in_power(problem: Problem, start: Step | None, power: int) -> Iterator[Step
 
 def _least_squares(problem: LinearProblem) -> Iterator[Step]:
     """CGLS. Updating g − A x, and not A* of it, keeps the digits that forming A*A would lose."""
-    x, errors, penalty = np.zeros_like(problem.rhs), problem.g.copy(), problem.penalty
-    direction, rho, largest = problem.rhs.copy(), problem.rhs_squares, np.zeros_like(penalty)
-    # Adding `tiny` to a divisor makes a column that has stopped take steps of zero.
-    damped, tiny, exact_fit = penalty.any(), np.finfo(float).tiny, _NEGLIGIBLE * problem.energy
-    going, first = rho > 0, rho + tiny
-    while True:
-        image = problem.operator.forward(direction)
+    # With one column, arithmetic on vectors and plain numbers has a fraction of the overhead.
+    shape, columns = problem.rhs.shape, 0 if len(problem.penalty) == 1 else slice(None)
+    errors, direction = problem.g[:, columns].copy(), problem.rhs[:, columns].copy()
+    penalty, rho, energy = (part[columns] for part in (problem.penalty, problem.rhs_squares, problem.energy))
+    larger, worst = (max, float) if columns == 0 else (np.maximum, np.max)
+    x, largest, damped = np.zeros_like(direction), 0 * rho, penalty.any()
+    # Adding `tiny` to a divisor makes a column that has stopped take steps of zero. `going` holds 0 or 1.
+    tiny = np.finfo(float).tiny
+    going, first = np.sign(rho), rho + tiny
+
+    def step_for(image: Array) -> Any:
+        nonlocal largest
         curvature = squares(image) + penalty * squares(direction) if damped else squares(image)
-        alpha = going * rho / (curvature + tiny)
+        largest = larger(largest, curvature / (rho + tiny))
+        return going * rho / (curvature + tiny)
+
+    while True:
+        alpha, residual = problem.operator.descend(direction, errors, step_for)
         x = x + alpha * direction
-        errors -= alpha * image
-        residual = problem.operator.adjoint(errors)
         if damped:
             residual = residual - penalty * x
         before, rho, misfit = rho + tiny, squares(residual), squares(errors)
-        largest = np.maximum(largest, curvature / before)
-        going &= (rho > _NEGLIGIBLE * largest * misfit) & (misfit > exact_fit)
         # The new residual is orthogonal to the last direction, until it is all the operator's rounding.
-        going &= abs(dots(direction, residual)) < before / 4
+        orthogonal = abs(dots(direction, residual)) < before / 4
+        going = going * (
+            orthogonal & (rho > _NEGLIGIBLE * largest * misfit) & (misfit > _NEGLIGIBLE * energy)
+        )
         direction *= going * rho / before
         direction += residual
-        error = _error(problem, x, residual, going) if damped else math.sqrt(max(going * rho / first))
-        yield Step(x, error, {"misfit": misfit})
-        if not any(going):
+        if damped:
+            error = _error(problem, x.reshape(shape), residual.reshape(shape), going > 0)
+        else:
+            error = math.sqrt(worst(going * rho / first))
+        yield Step(x.reshape(shape), error, {"misfit": np.array(misfit, ndmin=1)})
+        if not worst(going):
             return
 
 

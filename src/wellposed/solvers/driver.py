@@ -61,7 +61,7 @@ def run(
             if (following := next(iterates, None)) is None:
                 break
             step, n_iter = following, n_iter + 1
-            if not np.isfinite(step.solution).all():
+            if np.count_nonzero(np.isfinite(step.solution)) < step.solution.size:
                 raise FloatingPointError(
                     f"{solver} overflowed at iteration {n_iter}. Scale the features down."
                 )
@@ -69,9 +69,10 @@ def run(
                 watch.observe(n_iter, step)
             if journal is not None:
                 journal.save(_snapshot(n_iter, step, watch))
-            done = math.log(max(step.error, 1e-300)) / math.log(max(min(tol, 0.5), 1e-300))
-            remark = f", error {step.error:.1e}" if step.error < math.inf else ""
-            report(max(done, n_iter / max_iter), f"iteration {n_iter}{remark}")
+            if report is not None:
+                done = math.log(max(step.error, 1e-300)) / math.log(max(min(tol, 0.5), 1e-300))
+                remark = f", error {step.error:.1e}" if step.error < math.inf else ""
+                report(max(done, n_iter / max_iter), f"iteration {n_iter}{remark}")
     assert step is not None
     status = Status.MAX_ITER if n_iter >= max_iter else Status.STALLED
     if step.error <= tol or (status == Status.STALLED and step.error < enough):

@@ -10,14 +10,14 @@ _QUIET_SECONDS = 2.0
 
 
 @contextmanager
-def progress_bar(title: str, verbose: bool | int | None) -> Iterator[Callable[[float, str], None]]:
-    """Give a function that reports the share done and a remark.
+def progress_bar(title: str, verbose: bool | int | None) -> Iterator[Callable[[float, str], None] | None]:
+    """Give a function that reports the share done and a remark, or None if nothing is shown.
 
     `verbose=None` draws a bar on a terminal after two seconds. True draws it at once, or writes lines.
     """
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     if not on_terminal or not (verbose or verbose is None):
-        yield lambda _share, remark: print(f"{title}: {remark}", file=sys.stderr) if verbose else None
+        yield (lambda _share, remark: print(f"{title}: {remark}", file=sys.stderr)) if verbose else None
         return
 
     from rich.console import Console

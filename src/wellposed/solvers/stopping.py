@@ -26,7 +26,7 @@ class Watch:
 
     def __init__(self, problem: Problem, units: Array, *, norms: bool = False) -> None:
         self.problem, self.units, self._norms = problem, units, norms
-        self._shown = np.sign(units)
+        self._shown = slice(np.count_nonzero(units))  # Any columns that only serve a rule come last.
         self.measure: Callable[[Array], Array] | None = None  # Gives the misfit in place of the solver.
         self._records: list[tuple[Any, ...]] = []
         # All that a resumed run needs, beside the records.
@@ -42,8 +42,8 @@ class Watch:
     def observe(self, n_iter: int, step: Step) -> None:
         x = step.solution
         misfit = self.misfit(step)
-        norm = math.sqrt(squares(x) @ self._shown) if self._norms else np.nan
-        self._records.append((self.units @ misfit, self.judge(n_iter, x, misfit), norm))
+        norm = math.sqrt(squares(x[:, self._shown].ravel())) if self._norms else np.nan
+        self._records.append((self.units.dot(misfit), self.judge(n_iter, x, misfit), norm))
 
     def misfit(self, step: Step) -> Array:
         if self.measure is not None:
