@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from benchmarks.datasets import Split
+from benchmarks.datasets import Split, synthetic
 from benchmarks.harness import Job, rmse
 from wellposed import KernelRegressor
 from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial
@@ -36,9 +36,19 @@ class Task(NamedTuple):
         return Job(fit, lambda model: rmse(predict(model, X), y))
 
 
-def regressor(task, **options):
+def make_task(rows, features, centers, outputs=1, kernel=Gaussian, dtype=np.float32, n_test=2000):
+    data = Split(*(part.astype(dtype, copy=False) for part in synthetic(rows, features, outputs, n_test)))
+    return Task(data, kernel(features**0.5), 0.1 / rows, centers)
+
+
+def describe(name, task):
+    rows, features = task.data.X_train.shape
+    return f"{name}: {rows:,} × {features:,}, centers={task.centers}"
+
+
+def regressor(task, kind=KernelRegressor, **options):
     centers = task.centers if isinstance(task.centers, str) else task.center_points
-    return KernelRegressor(
+    return kind(
         task.kernel, penalty=task.penalty, centers=centers, fit_intercept=False, random_state=0, **options
     )
 
@@ -62,21 +72,28 @@ def pairwise_options(kernel):
     return None
 
 
-def nystroem_ridge(task, timing="fit"):
+def nystroem(task):
+    """scikit-learn's features for the task's centres."""
     from sklearn.gaussian_process import kernels
     from sklearn.kernel_approximation import Nystroem
-    from sklearn.linear_model import Ridge
-    from sklearn.pipeline import make_pipeline
 
     matern = kernels.Matern(task.kernel.length_scale, nu=getattr(task.kernel, "nu", 0.5))
     options = pairwise_options(task.kernel) or {"kernel": matern}
+    return Nystroem(n_components=task.centers, random_state=0, **options).fit(task.center_points)
 
-    def fit():
-        features = Nystroem(n_components=task.centers, random_state=0, **options).fit(task.center_points)
-        ridge = Ridge(task.alpha, fit_intercept=False, copy_X=False)
-        return make_pipeline(features, ridge.fit(features.transform(task.data.X_train), task.data.y_train))
 
-    return task.job(fit, timing=timing)
+def fit_on_nystroem(task, linear_model):
+    from sklearn.pipeline import make_pipeline
+
+    features, (X, y, *_) = nystroem(task), task.data
+    return make_pipeline(features, linear_model.fit(features.transform(X), y))
+
+
+def nystroem_ridge(task, timing="fit"):
+    from sklearn.linear_model import Ridge
+
+    ridge = Ridge(task.alpha, fit_intercept=False, copy_X=False)
+    return task.job(lambda: fit_on_nystroem(task, ridge), timing=timing)
 
 
 def kernel_ridge(task, timing="fit"):

@@ -5,7 +5,7 @@ from functools import partial
 from threadpoolctl import threadpool_limits
 
 from benchmarks import contenders, datasets
-from benchmarks.contenders import Task, nystrom_contenders
+from benchmarks.contenders import Task, describe, nystrom_contenders
 from benchmarks.datasets import with_indicators
 from benchmarks.harness import compare, main, rmse
 from wellposed.kernels import Gaussian
@@ -23,11 +23,6 @@ SETTINGS = {
 def real_task(name, centers=2048):
     length, penalty = SETTINGS[name]
     return Task(datasets.standardised(datasets.load(name)), Gaussian(length), penalty, centers)
-
-
-def describe(name, task):
-    rows, features = task.data.X_train.shape
-    return f"{name}: {rows:,} × {features:,}, centers={task.centers}"
 
 
 def tabular(name):

@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,6 +114,11 @@ def compare(title, contenders, *, slack=0.005, note=""):
         remark, ratio = f" ({ratio:.1f}× a less accurate one)", fair
     print(f"  {ratio:.1f}× the fastest peer{remark}", flush=True)
     return Comparison(results, ratio)
+
+
+def named(*cases):
+    """Functions that take their own name, as cases."""
+    return {case.__name__: partial(case, case.__name__) for case in cases}
 
 
 def main(cases):

@@ -1,0 +1,1 @@
+"""Every feature on synthetic data of many shapes, beside its peers."""
