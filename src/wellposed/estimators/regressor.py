@@ -11,6 +11,7 @@ from sklearn.metrics import r2_score
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
+from wellposed.estimators.docstrings import with_shared_text
 from wellposed.estimators.inputs import as_columns, check_inputs, check_targets, check_weights, keeping_state
 from wellposed.estimators.online import OnlineRegressor
 from wellposed.estimators.placement import for_rows
@@ -26,6 +27,7 @@ from wellposed.solvers import Result
 _VARIANCES: "weakref.WeakKeyDictionary[Any, Variance]" = weakref.WeakKeyDictionary()
 
 
+@with_shared_text
 class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
     """Kernel ridge regression, which chooses whatever is left at "auto".
 
@@ -33,73 +35,23 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
 
     Parameters
     ----------
-    kernel : "auto", str, Kernel or callable, default="auto"
-        "auto" chooses the family, the scaling of the features, and a length for each or a linear map
-        where held-out rows say that it helps. A name ("gaussian", "matern", "laplacian", "polynomial",
-        "linear") fixes the family. An object from `wellposed.kernels`, a function `(A, B) -> block` or
-        "precomputed" is used as given.
+    {kernel}
     penalty : "auto", float or array of shape (n_outputs,), default="auto"
         The weight of ‖f‖². scikit-learn's `alpha` is this times the number of rows.
         For a solver that regularizes by stopping early, "auto" is 0.
-    centers : "auto", "all", int, array or selector, default="auto"
-        The points whose kernel functions span the model: every row, so many different rows drawn
-        uniformly, the points given, or those of a selector from `wellposed.centers`.
-    solver : "auto", str or Solver, default="auto"
-        A name such as "direct", "falkon" or "cg", or an object from `wellposed.solvers`. "auto" takes
-        the faster of the first two.
-    max_iter : int, default=None
-        The most iterations. With `early_stopping=False`, an iterative regularizer gives that iterate.
-    tol : float, default=None
-        The distance to the exact solution at which to stop, as √(excess objective / objective).
-        None is 1e-3.
-    early_stopping : "auto" or bool, default="auto"
-        Whether held-out rows choose the iterate. "auto" says yes for an iterative solver with no penalty.
-    validation : "auto", float, int, splitter or (X, y), default="auto"
-        The rows that judge the search and early stopping: a random share of the rows, a number of folds
-        in order, a scikit-learn splitter, or rows of your own. After a search, the fit uses all rows.
-    scoring : str or scorer, default=None
-        A scikit-learn scorer to choose by, in place of the loss. It sees predictions for the held-out
-        rows, and no fitted model.
-    time_budget : float, default=None
-        Seconds to aim for, by cutting the search short and using fewer centres. The model then depends
-        on the machine's speed.
     calibrate_std : "auto" or bool, default="auto"
         What `return_std` gives. True: the spread of a new y, with the signal and the noise estimated on
         held-out rows. False: that of f in the plain Gaussian process, as `GaussianProcessRegressor` gives
         with `alpha=n * penalty` and `normalize_y=fit_intercept`. "auto" is True after a search.
-    fit_intercept : bool, default=True
-        Whether to add an offset, which is not penalised.
-    warm_start : bool, default=False
-        Whether an iterative solve starts from the last fit, if that had the same kernel.
-    checkpoint : path, default=None
-        A file from which a killed fit goes on.
-    device : "auto", "cpu", "cuda" or "cuda:<number>", default="auto"
-        "auto" takes a GPU if there is one and the problem is large.
-    precision : "auto", "float32" or "float64", default="auto"
-        "auto" is the fastest arithmetic that gives the right answer.
-    max_memory : float or str, default=None
-        The most working memory, in bytes or as in "2GB". None is what is free.
-    n_jobs : int, default=None
-        The number of threads. None is every core.
-    random_state : int, RandomState or Generator, default=None
-        Decides the centres, the held-out rows and the search.
-    verbose : bool, default=None
-        True reports each candidate and iteration. None shows a bar for long solves on a terminal.
+    {fitting}
 
     Attributes
     ----------
-    kernel_, penalty_, centers_
-        The choices. Given back as parameters, they refit without a search.
+    {attributes}
     dual_coef_, intercept_
         `predict(X)` is `kernel_(X, centers_) @ dual_coef_ + intercept_`.
-    result_ : Result
-        How the solve ended. Its `path` has the errors along the iterations, or else the penalties tried.
-    n_iter_ : int
-        The iterations taken.
     validation_error_ : float or None
         The chosen trial's held-out mean squared error over the variance of y, or minus its score.
-    feature_importances_ : array of shape (n_features,)
-        Computed from the gradients when it is read.
     posterior_ : Posterior
         The `signal` and `noise` variances behind `return_std`.
     """
