@@ -4,8 +4,8 @@ import dataclasses
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,10 @@ from wellposed.engines import select_engine
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import blas_threads
 from wellposed.estimators.checkpoint import Checkpoint
-from wellposed.estimators.inputs import check_center_names, in_host_memory
+from wellposed.estimators.inputs import check_center_names
 from wellposed.estimators.placement import fitting_engine, for_rows
 from wellposed.estimators.precomputed import by_row_number
+from wellposed.estimators.remote import in_host_memory
 from wellposed.estimators.scoring import as_error
 from wellposed.kernels import Precomputed
 from wellposed.kernels.base import FormulaKernel
@@ -55,6 +56,17 @@ class KernelEstimator(BaseEstimator, ABC):
         for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Leave the estimator as it was if a fit fails or is interrupted."""
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `wellposed.load` opens."""
         from wellposed.model_file import save
@@ -73,8 +85,7 @@ class KernelEstimator(BaseEstimator, ABC):
         """
 
         def gradients(rows: Rows, engine: Engine) -> Array:
-            values = input_gradients(self._model(), rows, engine)
-            return values[:, 0] if self.dual_coef_.ndim == 1 else values
+            return self._shaped_as_targets(input_gradients(self._model(), rows, engine))
 
         return for_rows(self, X, gradients)
 
@@ -162,9 +173,14 @@ class KernelEstimator(BaseEstimator, ABC):
         model.intercept = np.atleast_1d(self.intercept_)
         return model
 
+    def _outputs(self, rows: Rows, engine: Engine) -> Array:
+        """f for some checked rows, with a column for each output."""
+        return self._model().predict(rows, engine, self.precision)
+
     def _evaluate(self, rows: Rows, engine: Engine) -> Array:
-        """f for some checked rows, shaped as the targets were."""
-        values = self._model().predict(rows, engine, self.precision)
+        return self._shaped_as_targets(self._outputs(rows, engine))
+
+    def _shaped_as_targets(self, values: Array) -> Array:
         return values[:, 0] if self.dual_coef_.ndim == 1 else values
 
     def __sklearn_is_fitted__(self) -> bool:

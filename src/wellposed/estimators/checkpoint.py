@@ -64,10 +64,9 @@ class Checkpoint:
         assert self._path is not None
         if (began := time.monotonic()) < self._next_write:
             return
+        arrays = {name: np.array(value, order="C") for name, value in state.items()}
         with replacing(self._path) as temporary:
-            temporary.write_bytes(
-                save({name: np.array(a, order="C") for name, a in state.items()}, self._header)
-            )
+            temporary.write_bytes(save(arrays, self._header))
         self._next_write = began + (time.monotonic() - began) / _WRITING_SHARE
 
     def _read(self) -> dict[str, str]:

@@ -5,14 +5,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
 from wellposed.estimators.docstrings import with_shared_text
-from wellposed.estimators.inputs import check_inputs, check_labels, check_weights, keeping_state
-from wellposed.estimators.labels import class_factors, codes_of, encode, find_classes
-from wellposed.estimators.online import OnlineClassifier
+from wellposed.estimators.inputs import check_inputs, check_labels, check_weights
+from wellposed.estimators.labels import codes_of, find_classes, signed_targets, with_class_weights
+from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
 from wellposed.problems.logistic import class_scores
 from wellposed.selection.calibration import Calibration
@@ -20,7 +21,7 @@ from wellposed.selection.tuning import Tuned
 
 
 @with_shared_text
-class KernelClassifier(ClassifierMixin, OnlineClassifier):
+class KernelClassifier(ClassifierMixin, OnlineEstimator):
     """Kernel classification, which chooses whatever is left at "auto".
 
     It minimises Σ wᵢ loss(f(xᵢ), yᵢ) / Σ wᵢ + penalty · ‖f‖² over the span of the centres.
@@ -83,18 +84,29 @@ class KernelClassifier(ClassifierMixin, OnlineClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to the rows of X. Rows that share a label in `groups` are held out together."""
-        with keeping_state(self):
+        with self._all_or_nothing():
             X = check_inputs(self, X, reset=True)
             self.classes_, codes = find_classes(check_labels(y, X.shape[0]))
-            weights = check_weights(sample_weight, X.shape[0])
-            factors = class_factors(self.class_weight, self.classes_, codes, weights)
-            data = encode(X, codes, len(self.classes_), weights, factors)
+            data = self._weighted_data(X, codes, sample_weight)
             self._fit(data, flat=len(self.classes_) == 2, y=codes, groups=groups)
         return self
 
-    def _validation_rows(self, X: Any, y: Any) -> Dataset:
-        X = check_inputs(self, X, reset=False)
-        return encode(X, codes_of(check_labels(y, X.shape[0]), self.classes_), len(self.classes_), None, None)
+    @available_if(can_stream)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of rows. The first call needs all `classes`, unless its y has them."""
+        if isinstance(self.class_weight, str):
+            raise ValueError("partial_fit cannot balance classes that it has yet to count. Give a dict.")
+        with self._all_or_nothing():
+            first = not self.__sklearn_is_fitted__()
+            X = check_inputs(self, X, reset=first)
+            labels = check_labels(y, X.shape[0])
+            if first:
+                self.classes_ = find_classes(labels if classes is None else np.asarray(classes))[0]
+            elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+                raise ValueError(f"classes is {classes!r}, but the first call had {self.classes_!r}.")
+            codes = codes_of(labels, self.classes_, remedy="Name all `classes` in the first call.")
+            self._learn_batch(self._weighted_data(X, codes, sample_weight), flat=len(self.classes_) == 2)
+        return self
 
     def decision_function(self, X: Any) -> Array:
         """A score for each class. For two classes there is one score, which is positive for the second."""
@@ -116,11 +128,22 @@ class KernelClassifier(ClassifierMixin, OnlineClassifier):
         """The accuracy of the predictions."""
         return self._score(accuracy_score, X, y, sample_weight)
 
+    def _weighted_data(self, X: Rows, codes: Array, sample_weight: Any) -> Dataset:
+        weights = check_weights(sample_weight, X.shape[0])
+        weights = with_class_weights(weights, self.class_weight, self.classes_, codes)
+        return Dataset(X, signed_targets(codes, len(self.classes_)), weights)
+
+    def _validation_rows(self, X: Any, y: Any) -> Dataset:
+        X = check_inputs(self, X, reset=False)
+        labels = check_labels(y, X.shape[0])
+        codes = codes_of(labels, self.classes_, remedy="Validation rows must keep to the classes of the fit.")
+        return Dataset(X, signed_targets(codes, len(self.classes_)))
+
     def _labels(self, rows: Rows, engine: Engine) -> Array:
-        return self.classes_[class_scores(self._model().predict(rows, engine, self.precision)).argmax(axis=1)]
+        return self.classes_[class_scores(self._outputs(rows, engine)).argmax(axis=1)]
 
     def _log_probabilities(self, rows: Rows, engine: Engine) -> Array:
-        return self.calibration_.log_probabilities(self._model().predict(rows, engine, self.precision))
+        return self.calibration_.log_probabilities(self._outputs(rows, engine))
 
     def _rehearses(self) -> bool:
         return self.loss == "squared"

@@ -1,7 +1,5 @@
 """Checking what users pass, and turning it into sources of rows without copying it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,20 +10,8 @@ from sklearn.utils.validation import validate_data
 
 from wellposed.cluster import is_dask
 from wellposed.data.rows import Array, Mapped, Points, Rows, as_points, scan
-from wellposed.data.store import Store
-from wellposed.engines.cuda.tensors import TensorRows, is_cuda_tensor
-
-
-@contextmanager
-def keeping_state(estimator: Any) -> Iterator[None]:
-    """Leave the estimator as it was if a fit fails or is interrupted."""
-    before = vars(estimator).copy()
-    try:
-        yield
-    except BaseException:
-        vars(estimator).clear()
-        vars(estimator).update(before)
-        raise
+from wellposed.engines.cuda.tensors import TensorRows
+from wellposed.estimators.remote import in_host_memory, is_remote, remote_numbers
 
 
 def check_inputs(estimator: Any, X: Any, *, reset: bool) -> Rows:
@@ -36,17 +22,16 @@ def check_inputs(estimator: Any, X: Any, *, reset: bool) -> Rows:
         if reset:
             estimator.n_features_in_ = X.shape[1]
     elif is_dask(X):
-        rows = _remote(check_lazy_inputs(estimator, X, reset=reset), "X", (2,))
-    elif _is_remote(X):
-        rows = _remote(X, "X", (2,))
+        rows = remote_numbers(check_lazy_inputs(estimator, X, reset=reset), "X", (2,))
+    elif is_remote(X):
+        rows = remote_numbers(X, "X", (2,))
         validate_data(estimator, rows[:1], reset=reset, ensure_all_finite=False)
     else:
         _check_columns(X)
         X = as_points(X) if sparse.issparse(X) and X.ndim == 2 else _unmasked(X)
-        rows = _numbers(
-            validate_data(estimator, X, reset=reset, accept_sparse=True, ensure_all_finite=False), "X"
-        )
-    check_finite(rows, "X", getattr(estimator, "feature_names_in_", None))
+        X = validate_data(estimator, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+        rows = _numbers(X, "X")
+    _check_finite(rows, "X", getattr(estimator, "feature_names_in_", None))
     return rows
 
 
@@ -81,8 +66,9 @@ def check_targets(y: Any, n_rows: int) -> Rows:
     """y as rows of finite numbers, with one or two dimensions."""
     _require(y)
     rows = _column_source(y, "y", (1, 2))
-    check_length(rows, "y", n_rows)
-    if not 1e-140 < (largest := max(scan(rows, _largest_target)) or 1.0) < 1e140:
+    _check_length(rows, "y", n_rows)
+    largest = max(scan(rows, _largest_target))
+    if largest and not 1e-140 < largest < 1e140:
         raise ValueError(f"y reaches {largest:g}, whose square float64 cannot hold. Change its unit.")
     return rows
 
@@ -91,8 +77,8 @@ def check_labels(y: Any, n_rows: int) -> Array:
     """Labels of any type, in memory."""
     _require(y)
     labels = np.asarray(in_host_memory(y))
-    check_length(labels, "y", n_rows)
-    check_finite(labels, "y")
+    _check_length(labels, "y", n_rows)
+    _check_finite(labels, "y")
     return labels
 
 
@@ -108,30 +94,10 @@ def check_weights(sample_weight: Any, n_rows: int) -> Rows | None:
     return weights
 
 
-def in_host_memory(values: Any) -> Any:
-    return (
-        values.compute()
-        if is_dask(values)
-        else _remote(values, "y", (1, 2), None)[:]
-        if _is_remote(values)
-        else values
-    )
-
-
 def as_columns(y: Rows) -> Rows:
     if len(y.shape) == 2:
         return y
     return y[:, None] if isinstance(y, np.ndarray) else Mapped(lambda block: block[:, None], y)
-
-
-def check_length(values: Rows, name: str, n_rows: int) -> None:
-    if values.shape[:1] != (n_rows,):
-        raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
-
-
-def check_finite(source: Rows, name: str, columns: Array | None = None) -> None:
-    if not (isinstance(source, TensorRows) and source.is_finite()):
-        scan(source, partial(check_block, name=name, columns=columns))
 
 
 def check_block(block: Points, first_row: int | None, name: str, columns: Array | None = None) -> None:
@@ -147,6 +113,16 @@ def check_block(block: Points, first_row: int | None, name: str, columns: Array 
     where = f"row {row} of a partition" if first_row is None else f"row {first_row + row}"
     where += "".join(f", column {c if columns is None else repr(columns[c])}" for c in column)
     raise ValueError(f"{name} contains {'NaN' if np.isnan(values.flat[first]) else 'infinity'} at {where}.")
+
+
+def _check_length(values: Rows, name: str, n_rows: int) -> None:
+    if values.shape[:1] != (n_rows,):
+        raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
+
+
+def _check_finite(source: Rows, name: str, columns: Array | None = None) -> None:
+    if not (isinstance(source, TensorRows) and source.is_finite()):
+        scan(source, partial(check_block, name=name, columns=columns))
 
 
 def _largest_target(block: Array, first_row: int) -> float:
@@ -169,15 +145,17 @@ def _require(y: Any) -> None:
 def _column_source(values: Any, name: str, dimensions: tuple[int, ...]) -> Rows:
     if _is_plain(values, dimensions):
         return values
-    if is_dask(values) or _is_remote(values):
-        return _remote(values, name, dimensions)
+    if is_remote(values):
+        return remote_numbers(values, name, dimensions)
     values = _unmasked(values) if hasattr(values, "shape") else np.asarray(values)
     return _numbers(check_array(values, ensure_2d=False, ensure_all_finite=False, input_name=name), name)
 
 
 def _check_columns(X: Any) -> None:
     """Name a data frame's first column of dates or words."""
-    for name, dtype in X.dtypes.items() if hasattr(getattr(X, "dtypes", None), "items") else ():
+    if not hasattr(getattr(X, "dtypes", None), "items"):
+        return
+    for name, dtype in X.dtypes.items():
         if dtype.kind not in "biufc":
             try:
                 (X._meta_nonempty if is_dask(X) else X)[name].to_numpy(object).astype(float)
@@ -201,32 +179,3 @@ def _numbers(values: Any, name: str) -> Any:
 def _is_plain(data: Any, dimensions: tuple[int, ...]) -> bool:
     """Whether scikit-learn's checks, which take longer than a small job, would let this through."""
     return type(data) is np.ndarray and data.dtype.kind == "f" and data.ndim in dimensions and data.size > 0
-
-
-def _is_remote(data: Any) -> bool:
-    """Whether this is an array that lives elsewhere: on a card, or in a store such as HDF5."""
-    if isinstance(data, np.ndarray | np.generic) or sparse.issparse(data) or hasattr(data, "to_numpy"):
-        return False
-    sliceable = hasattr(data, "shape") and hasattr(data, "__getitem__")
-    return is_cuda_tensor(data) or (sliceable and isinstance(getattr(data, "dtype", None), np.dtype))
-
-
-def _remote(data: Any, name: str, dimensions: tuple[int, ...], kinds: str | None = "biuf") -> Rows:
-    source: Any = TensorRows if is_cuda_tensor(data) else Store
-    if is_dask(data):
-        from wellposed.cluster.rows import ShardedRows, as_array
-
-        # pandas's nullable numbers would become an array of objects.
-        nullable = (
-            not isinstance(dtype := getattr(data, "dtype", np.dtype(float)), np.dtype)
-            and dtype.kind in "biuf"
-        )
-        source, data = ShardedRows, as_array(data.astype(float) if nullable else data, lengths=True)
-    if len(data.shape) not in dimensions or 0 in data.shape:
-        wanted = " or ".join(map(str, dimensions))
-        raise ValueError(
-            f"{name} has shape {tuple(data.shape)}, but must have {wanted} dimensions and some rows."
-        )
-    if kinds is not None and source is not TensorRows and data.dtype.kind not in kinds:
-        raise ValueError(f"{name} holds {data.dtype}, but must hold real numbers.")
-    return source(data)

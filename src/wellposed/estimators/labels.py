@@ -8,7 +8,6 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Mapped, Rows
 
 
@@ -34,19 +33,29 @@ def find_classes(labels: Array) -> tuple[Array, Array]:
     return classes, codes.astype(np.min_scalar_type(len(classes)))
 
 
-def codes_of(labels: Array, classes: Array) -> Array:
+def codes_of(labels: Array, classes: Array, remedy: str) -> Array:
     """Each label's place among classes that are already known."""
     places = {label: place for place, label in enumerate(classes.tolist())}
     try:
         return np.array([places[label] for label in column_or_1d(labels).tolist()])
     except KeyError as error:
-        raise ValueError(f"The validation rows have the label {error.args[0]!r}, which y lacks.") from None
+        raise ValueError(f"y has the label {error.args[0]!r}. {remedy}") from None
 
 
-def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Rows | None) -> Array | None:
-    """What each class's rows have their weight multiplied by."""
+def signed_targets(codes: Array, n_classes: int) -> Rows:
+    """Two classes make one column, which is 1 for the second. More make a column each."""
+    return Mapped(partial(_signs, n_classes=n_classes), codes)
+
+
+def with_class_weights(weights: Rows | None, class_weight: Any, classes: Array, codes: Array) -> Rows | None:
+    """Each row's weight times that of its class."""
     if class_weight is None:
-        return None
+        return weights
+    by_class = Mapped(_class_factors(class_weight, classes, codes, weights).__getitem__, codes)
+    return by_class if weights is None else Mapped(np.multiply, weights, by_class)
+
+
+def _class_factors(class_weight: Any, classes: Array, codes: Array, weights: Rows | None) -> Array:
     totals = np.bincount(codes, None if weights is None else weights[:], len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
         return totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
@@ -60,16 +69,9 @@ def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Rows
     return factors
 
 
-def encode(X: Rows, codes: Array, n_classes: int, weights: Rows | None, factors: Array | None) -> Dataset:
-    """Two classes make one column, which is 1 for the second. More make a column each."""
-    if factors is not None:
-        by_class = Mapped(factors.__getitem__, codes)
-        weights = by_class if weights is None else Mapped(np.multiply, weights, by_class)
-    return Dataset(X, Mapped(partial(_signs, n_classes=n_classes), codes), weights)
-
-
 def _signs(codes: Array, n_classes: int) -> Array:
-    return np.where(codes[:, None] == np.arange(n_classes == 2, n_classes), 1.0, -1.0)
+    columns = [1] if n_classes == 2 else np.arange(n_classes)
+    return np.where(codes[:, None] == columns, 1.0, -1.0)
 
 
 def _refuse_missing(labels: Array) -> None:

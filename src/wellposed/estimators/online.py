@@ -4,25 +4,15 @@ import copy
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.metaestimators import available_if
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, densify
 from wellposed.engines.base import Engine
 from wellposed.estimators.base import KernelEstimator
-from wellposed.estimators.inputs import (
-    as_columns,
-    check_inputs,
-    check_labels,
-    check_targets,
-    check_weights,
-    keeping_state,
-)
-from wellposed.estimators.labels import class_factors, codes_of, encode, find_classes
 from wellposed.estimators.placement import fitting_engine
 from wellposed.parameters import is_auto, is_count
 from wellposed.problems.model import Model
@@ -46,13 +36,15 @@ class Stream:
     summary: Summary | None = None
 
 
-def _can_stream(estimator: Any) -> bool:
+def can_stream(estimator: Any) -> bool:
     if estimator.__sklearn_tags__().input_tags.pairwise or getattr(estimator, "loss", None) == "logistic":
         raise AttributeError("partial_fit needs the squared loss, and a kernel that is not precomputed.")
     return True
 
 
-class _Online(KernelEstimator):
+class OnlineEstimator(KernelEstimator):
+    """Refits the first rows whole. Later batches update a summary of the rows, or take solver steps."""
+
     centers: Any
     penalty: Any
     solver: Any
@@ -61,7 +53,7 @@ class _Online(KernelEstimator):
         super()._fit(data, flat=flat, y=y, groups=groups)
         self.stream_ = Stream(float(data.moments.total_weight))
 
-    def _take(self, data: Dataset, *, flat: bool) -> None:
+    def _learn_batch(self, data: Dataset, *, flat: bool) -> None:
         if not self.__sklearn_is_fitted__():
             return self._refit(data, 0, flat)
         if data.n_outputs != (n_outputs := np.size(self.intercept_)):
@@ -69,33 +61,26 @@ class _Online(KernelEstimator):
         flat = self.dual_coef_.ndim == 1
         if self.stream_.rows is None:
             return self._update(data, flat)
-        (X, Y, weights), data = self.stream_.rows, data.in_memory()
-        X = (
-            sparse.vstack([X, sparse.csr_array(data.X)], "csr")
-            if sparse.issparse(X)
-            else np.vstack([X, densify(data.X)])
-        )
-        weights = np.append(weights, data.row_weights())
-        joined = Dataset(X, np.vstack([Y, data.targets()]), None if np.all(weights == 1) else weights)
-        return self._refit(joined, self.stream_.tuned_at, flat)
+        return self._refit(_joined(self.stream_.rows, data.in_memory()), self.stream_.tuned_at, flat)
 
     def _refit(self, data: Dataset, tuned_at: int, flat: bool) -> None:
         """Fit all rows so far. They are kept until there are enough to settle the centres."""
-        twin, enough = copy.copy(self), max(_FIRST_ROWS, self.centers if is_count(self.centers) else 0)
+        enough = max(_FIRST_ROWS, self.centers) if is_count(self.centers) else _FIRST_ROWS
+        keeps_rows = data.n_rows <= enough or (isinstance(self.centers, str) and self.centers == "all")
+        twin = copy.copy(self)
         twin.warm_start, twin.checkpoint = False, None
-        keeps = data.n_rows <= enough or (isinstance(self.centers, str) and self.centers == "all")
-        if not keeps and is_auto(self.centers):
+        if not keeps_rows and is_auto(self.centers):
             twin.centers = _FIRST_ROWS
-        if keeps and data.n_rows < 2 * tuned_at:
+        if keeps_rows and data.n_rows < 2 * tuned_at:  # The last choices stand until the rows have doubled.
             twin.kernel, twin.penalty = self.kernel_, self._penalty_for(data.moments.total_weight)
-            tuned = isinstance(self.kernel, str) or is_auto(self.penalty)
-            if tuned and is_auto(getattr(self, "calibrate_std", None)):
+            searched = isinstance(self.kernel, str) or is_auto(self.penalty)
+            if searched and is_auto(getattr(self, "calibrate_std", None)):
                 twin.set_params(calibrate_std=True)
         else:
             tuned_at = data.n_rows
         twin._fit(data, flat=flat)
         self.__dict__.update({name: value for name, value in vars(twin).items() if name.endswith("_")})
-        if keeps:
+        if keeps_rows:
             data = data.in_memory()
             rows = copy.deepcopy((data.X, data.targets(), data.row_weights()))
             self.stream_ = Stream(self.stream_.weight, rows, tuned_at)
@@ -161,11 +146,8 @@ class _Online(KernelEstimator):
     def _prepare(self, data: Dataset) -> tuple[Settings, Engine]:
         settings = Settings.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
         solver = settings.solver
-        if not (
-            is_auto(solver)
-            or (solver.converges and not isinstance(solver, SpectralCutoff))
-            or self._takes_steps()
-        ):
+        is_tikhonov = is_auto(solver) or (solver.converges and not isinstance(solver, SpectralCutoff))
+        if not (is_tikhonov or self._takes_steps()):
             raise ValueError(
                 f"partial_fit cannot go on with {type(solver).__name__} and a penalty. Use solver='auto'."
             )
@@ -175,37 +157,11 @@ class _Online(KernelEstimator):
         return settings, engine
 
 
-class OnlineRegressor(_Online):
-    @available_if(_can_stream)
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from one more batch of rows, in memory that does not grow with their number."""
-        with keeping_state(self):
-            X = check_inputs(self, X, reset=not self.__sklearn_is_fitted__())
-            y = check_targets(y, X.shape[0])
-            data = Dataset(X, as_columns(y), check_weights(sample_weight, X.shape[0]))
-            self._take(data, flat=len(y.shape) == 1)
-        return self
-
-
-class OnlineClassifier(_Online):
-    class_weight: Any
-
-    @available_if(_can_stream)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from one more batch of rows. The first call needs all `classes`, unless its y has them."""
-        if isinstance(self.class_weight, str):
-            raise ValueError("partial_fit cannot balance classes that it has yet to count. Give a dict.")
-        with keeping_state(self):
-            first = not self.__sklearn_is_fitted__()
-            X = check_inputs(self, X, reset=first)
-            labels = check_labels(y, X.shape[0])
-            if first:
-                self.classes_ = find_classes(labels if classes is None else np.asarray(classes))[0]
-            elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-                raise ValueError(f"classes is {classes!r}, but the first call had {self.classes_!r}.")
-            if unknown := set(labels.ravel().tolist()) - set(self.classes_.tolist()):
-                raise ValueError(f"y has the label {unknown.pop()!r}. Name all `classes` in the first call.")
-            codes, weights = codes_of(labels, self.classes_), check_weights(sample_weight, X.shape[0])
-            factors = class_factors(self.class_weight, self.classes_, codes, weights)
-            self._take(encode(X, codes, len(self.classes_), weights, factors), flat=len(self.classes_) == 2)
-        return self
+def _joined(earlier: tuple[Points, Array, Array], batch: Dataset) -> Dataset:
+    X, Y, weights = earlier
+    if sparse.issparse(X):
+        X = sparse.vstack([X, sparse.csr_array(batch.X)], "csr")
+    else:
+        X = np.vstack([X, densify(batch.X)])
+    weights = np.append(weights, batch.row_weights())
+    return Dataset(X, np.vstack([Y, batch.targets()]), None if np.all(weights == 1) else weights)

@@ -15,6 +15,8 @@ from wellposed.estimators.inputs import check_block, check_inputs, check_lazy_in
 from wellposed.kernels import Custom, Precomputed
 from wellposed.parameters import is_count
 
+_USUAL_CENTERS = 10_000
+
 
 def fitting_engine(estimator: Any, X: Rows, kernel: Any, centers: Any) -> Engine:
     options = _options(estimator, estimator.device, X, kernel)
@@ -38,14 +40,13 @@ def for_rows(estimator: Any, X: Any, function: Callable[[Rows, Engine], Any]) ->
 
     The function works row by row, and returns an array or a tuple of them.
     """
-    if not estimator.__sklearn_is_fitted__():
+    if not estimator.__sklearn_is_fitted__():  # Much quicker than the check that words the error.
         check_is_fitted(estimator)
     if is_dask(X):
         from wellposed.cluster.lazy import map_rows
 
-        return map_rows(
-            check_lazy_inputs(estimator, X, reset=False), partial(_for_block, estimator, function)
-        )
+        array = check_lazy_inputs(estimator, X, reset=False)
+        return map_rows(array, partial(_for_block, estimator, function))
     rows = check_inputs(estimator, X, reset=False)
     values = function(rows, _predicting_engine(estimator, rows))
     return tuple(like(part, X) for part in values) if isinstance(values, tuple) else like(values, X)
@@ -79,6 +80,10 @@ def _options(estimator: Any, device: str, X: Rows, kernel: Any) -> dict[str, Any
 
 def _work(X: Rows, centers: Any) -> int:
     """About the multiply-adds in one product with K."""
-    if not is_count(centers):
-        centers = centers.shape[0] if hasattr(centers, "shape") else min(X.shape[0], 10_000)
-    return X.shape[0] * int(centers) * (10 + row_width(X))
+    if is_count(centers):
+        n_centers = int(centers)
+    elif hasattr(centers, "shape"):
+        n_centers = centers.shape[0]
+    else:
+        n_centers = min(X.shape[0], _USUAL_CENTERS)
+    return X.shape[0] * n_centers * (10 + row_width(X))

@@ -24,7 +24,8 @@ def by_row_number(settings: Settings, data: Dataset) -> tuple[Settings, Dataset]
         return densify(gram[rows][:, B[:, 0].astype(np.intp)])[order]
 
     numbers = np.arange(data.n_rows)[:, None]
-    corner = look_up(*[numbers[:: 1 + data.n_rows // 256]] * 2).astype(float)
-    if abs(corner - corner.T).max() > 1e-4 * abs(corner).max():
+    some = numbers[:: 1 + data.n_rows // 256]
+    probe = look_up(some, some).astype(float)
+    if abs(probe - probe.T).max() > 1e-4 * abs(probe).max():
         raise ValueError("With kernel='precomputed', X must be symmetric.")
     return dataclasses.replace(settings, kernel=Custom(look_up)), dataclasses.replace(data, X=numbers)

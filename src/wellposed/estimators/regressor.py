@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
 from wellposed.estimators.docstrings import with_shared_text
-from wellposed.estimators.inputs import as_columns, check_inputs, check_targets, check_weights, keeping_state
-from wellposed.estimators.online import OnlineRegressor
+from wellposed.estimators.inputs import as_columns, check_inputs, check_targets, check_weights
+from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
 from wellposed.kernels import Precomputed
 from wellposed.parameters import check_choice, is_auto
@@ -28,7 +29,7 @@ _VARIANCES: "weakref.WeakKeyDictionary[Any, Variance]" = weakref.WeakKeyDictiona
 
 
 @with_shared_text
-class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
+class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     """Kernel ridge regression, which chooses whatever is left at "auto".
 
     It minimises Σ wᵢ (f(xᵢ) − yᵢ)² / Σ wᵢ + penalty · ‖f‖² over the span of the centres.
@@ -87,20 +88,18 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to the rows of X. Rows that share a label in `groups` are held out together."""
-        with keeping_state(self):
-            X = check_inputs(self, X, reset=True)
-            y = check_targets(y, X.shape[0])
-            self._fit(
-                Dataset(X, as_columns(y), check_weights(sample_weight, X.shape[0])),
-                flat=len(y.shape) == 1,
-                y=y if hasattr(y, "dtype") else None,
-                groups=groups,
-            )
+        with self._all_or_nothing():
+            data, y = self._check_data(X, y, sample_weight, reset=True)
+            self._fit(data, flat=len(y.shape) == 1, y=y if hasattr(y, "dtype") else None, groups=groups)
         return self
 
-    def _validation_rows(self, X: Any, y: Any) -> Dataset:
-        X = check_inputs(self, X, reset=False)
-        return Dataset(X, as_columns(check_targets(y, X.shape[0])))
+    @available_if(can_stream)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of rows, in memory that does not grow with their number."""
+        with self._all_or_nothing():
+            data, y = self._check_data(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
+            self._learn_batch(data, flat=len(y.shape) == 1)
+        return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictions, and with `return_std` their standard deviations (see `calibrate_std`)."""
@@ -109,6 +108,15 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineRegressor):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
         return self._score(r2_score, X, y, sample_weight)
+
+    def _check_data(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> tuple[Dataset, Rows]:
+        """The checked rows, and their targets in the shape that was given."""
+        X = check_inputs(self, X, reset=reset)
+        y = check_targets(y, X.shape[0])
+        return Dataset(X, as_columns(y), check_weights(sample_weight, X.shape[0])), y
+
+    def _validation_rows(self, X: Any, y: Any) -> Dataset:
+        return self._check_data(X, y, None, reset=False)[0]
 
     def _evaluate_with_std(self, rows: Rows, engine: Engine) -> tuple[Array, Array]:
         if isinstance(self.kernel_, Precomputed):

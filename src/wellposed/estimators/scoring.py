@@ -28,7 +28,7 @@ class _Regression(RegressorMixin, BaseEstimator):
 class _Classification(ClassifierMixin, BaseEstimator):
     def __init__(self, values: Array, classes: Array, calibrate: Callable[[], Calibration]) -> None:
         self.values, self.classes, self.calibrate = values, classes, calibrate
-        self.classes_ = classes
+        self.classes_ = classes  # Scorers read this one, and scikit-learn's `repr` the other.
 
     def decision_function(self, X: Any) -> Array:
         return self.values[:, 0] if self.values.shape[1] == 1 else self.values
@@ -51,32 +51,32 @@ def as_error(
     scorer = get_scorer(scoring)
     takes_weights = not inspect.isfunction(scorer) or "sample_weight" in inspect.signature(scorer).parameters
 
-    def error(predictions: Array, rows: Dataset) -> float:
+    def score(model: BaseEstimator, X: Any, y: Array, weights: Array) -> float:
+        options = {"sample_weight": weights} if takes_weights and np.ptp(weights) else {}
+        return float(scorer(model, X, y, **options))
+
+    def regression_error(predictions: Array, rows: Dataset) -> float:
+        columns = 0 if flat else slice(None)
+        y, weights = rows.targets()[:, columns], rows.row_weights()
+        try:
+            return -score(_Regression(predictions[:, columns]), rows.X, y, weights)
+        except ValueError:
+            # If it can score the mean, it is this candidate that is out of bounds, as a negative count is.
+            score(_Regression(np.full_like(y, y.mean(axis=0))), rows.X, y, weights)
+            return math.inf
+
+    def classification_error(predictions: Array, rows: Dataset) -> float:
         def calibrate() -> Calibration:
             if logistic:
                 return Calibration.of_logits(predictions.shape[1])
             return Calibration.of_least_squares(predictions, rows)
 
-        model: BaseEstimator
-        X, weights = rows.X, rows.row_weights()
-        if classes is None:
-            columns = 0 if flat else slice(None)
-            model, y = _Regression(predictions[:, columns]), rows.targets()[:, columns]
-        else:
-            # Scorers expect to meet every class, so one that was not held out gets a row of no weight.
-            codes = class_scores(rows.targets()).argmax(axis=1)
-            absent = np.setdiff1d(np.arange(len(classes)), codes) if takes_weights else codes[:0]
-            padded = np.append(np.arange(len(codes)), 0 * absent)
-            model = _Classification(predictions[padded], classes, calibrate)
-            X, y, weights = X[:][padded], classes[np.append(codes, absent)], np.append(weights, 0 * absent)
-        options = {"sample_weight": weights} if takes_weights and np.ptp(weights) else {}
-        try:
-            return -float(scorer(model, X, y, **options))
-        except ValueError:
-            if classes is not None:
-                raise
-            # If it can score the mean, it is this candidate that is out of bounds, as a negative count is.
-            scorer(_Regression(np.full_like(y, y.mean(axis=0))), X, y, **options)
-            return math.inf
+        assert classes is not None
+        codes = class_scores(rows.targets()).argmax(axis=1)
+        # Scorers expect to meet every class, so one that was not held out gets row 0 again, with no weight.
+        absent = np.setdiff1d(np.arange(len(classes)), codes) if takes_weights else codes[:0]
+        padded, weights = (np.pad(a, (0, len(absent))) for a in (np.arange(len(codes)), rows.row_weights()))
+        model = _Classification(predictions[padded], classes, calibrate)
+        return -score(model, rows.X[:][padded], classes[np.append(codes, absent)], weights)
 
-    return error
+    return regression_error if classes is None else classification_error
