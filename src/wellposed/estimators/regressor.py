@@ -20,7 +20,7 @@ from wellposed.kernels import Precomputed
 from wellposed.parameters import check_choice, is_auto
 from wellposed.problems.model import Model
 from wellposed.problems.posterior import Posterior, Variance
-from wellposed.selection.calibration import posterior_for
+from wellposed.selection.error_bars import posterior_for
 from wellposed.selection.tuning import Tuned
 from wellposed.solvers import Result
 

@@ -16,12 +16,13 @@ from wellposed.kernels.base import FormulaKernel
 from wellposed.parameters import Parameters, check_count, is_auto
 from wellposed.problems.model import Model
 from wellposed.problems.posterior import Posterior, Variance
-from wellposed.selection.samples import feature_scales, first_copies
+from wellposed.selection.copies import first_copies
+from wellposed.selection.scales import feature_scales
 
 _PILOT_ROWS = 2048
 _PROPOSALS = 128
 _LLOYD_STEPS = 10
-_EVERYWHERE = 0.25
+_EVERYWHERE = 0.25  # Of the mean error, added to that of each row.
 
 
 class Request(NamedTuple):
@@ -54,7 +55,7 @@ class _AmongSample(Selector):
     def select(self, data: Dataset, request: Request) -> Points:
         count = request.n_centers
         size = max(2 * count, min(max(self.choices * count, 10_000), self._most_rows(data, request)))
-        pool = distinct(data.sample(size, request.rng).in_memory())
+        pool = _merged(data.sample(size, request.rng).in_memory())
         return pool.X if pool.n_rows <= count else self._choose(pool, request)
 
     def _most_rows(self, data: Dataset, request: Request) -> int:
@@ -83,10 +84,9 @@ class LeverageScores(_AmongSample):
         # the eigenvalue at which half of them are spent.
         spectrum = linalg.eigvalsh(kernel(pilot[:512], pilot[:512])) / min(pilot.shape[0], 512)
         level = max(penalty, spectrum[len(spectrum) // 2] * min(1, 512 / pilot.shape[0]) ** 2)
-        scores = Variance(Posterior(np.array([level]), np.ones(1), np.zeros(1)), kernel, pilot)(
-            pool.X, engine
-        )[:, 0]
-        return pool.X[draw_distinct(scores * pool.row_weights(), count, rng)]
+        posterior = Posterior(np.array([level]), signal=np.ones(1), noise=np.zeros(1))
+        scores = Variance(posterior, kernel, pilot)(pool.X, engine)[:, 0]
+        return pool.X[_draw_distinct(scores * pool.row_weights(), count, rng)]
 
 
 @dataclass(eq=False, repr=False)
@@ -142,21 +142,18 @@ class KMeans(_AmongSample):
         from sklearn import cluster
 
         count, kernel, _, engine, rng = request
-        points = (
-            kernel.anchor(pool.X).points if isinstance(kernel, FormulaKernel) else pool.X[:].astype(float)
-        )
+        if isinstance(kernel, FormulaKernel):
+            points = kernel.anchor(pool.X).points
+        else:
+            points = pool.X[:].astype(float)
         if sparse.issparse(points):
             points = sparse.csr_matrix(points[:, np.unique(points.indices)])
         if 16 * count * points.shape[1] > max(2**20, engine.memory):
             raise MemoryError(f"{count:,} means of {points.shape[1]:,} features do not fit in memory.")
         weights = pool.row_weights()
-        start = densify(points[draw_distinct(weights, count, rng)])
-        labels = (
-            cluster.KMeans(count, init=start, n_init=1, max_iter=_LLOYD_STEPS)
-            .fit(points, None, weights)
-            .labels_
-        )
-        labels = np.unique(labels, return_inverse=True)[1]
+        start = densify(points[_draw_distinct(weights, count, rng)])
+        lloyd = cluster.KMeans(count, init=start, n_init=1, max_iter=_LLOYD_STEPS).fit(points, None, weights)
+        labels = np.unique(lloyd.labels_, return_inverse=True)[1]  # Without the clusters that ended empty.
         shares = weights / np.bincount(labels, weights)[labels]
         means = sparse.csr_array((shares, (labels, np.arange(len(labels))))) @ pool.X
         return as_points(means)
@@ -170,21 +167,20 @@ class Residuals(_AmongSample):
     errors: Callable[[Array, Array], Array] = field(kw_only=True)  # From predictions and targets.
 
     def _choose(self, pool: Dataset, request: Request) -> Points:
-        sizes = np.linalg.norm(
-            self.errors(self.model.predict(pool.X, request.engine), pool.targets()), axis=1
-        )
+        predictions = self.model.predict(pool.X, request.engine)
+        sizes = np.linalg.norm(self.errors(predictions, pool.targets()), axis=1)
         # Some centres go everywhere, to keep what the smaller fit got right.
         mass = pool.row_weights() * (sizes + _EVERYWHERE * sizes.mean())
-        return pool.X[draw_distinct(mass, request.n_centers, request.rng)]
+        return pool.X[_draw_distinct(mass, request.n_centers, request.rng)]
 
 
-def distinct(data: Dataset) -> Dataset:
+def _merged(data: Dataset) -> Dataset:
     """The different inputs of some rows in memory, each with the weight of all its copies."""
     rows, places = np.unique(first_copies(data.X), return_inverse=True)
     return Dataset(data.X[rows], data.Y[rows], np.bincount(places, data.row_weights()))
 
 
-def draw_distinct(mass: Array, count: int, rng: np.random.Generator) -> Array:
+def _draw_distinct(mass: Array, count: int, rng: np.random.Generator) -> Array:
     """Ascending row numbers, drawn in proportion to `mass` without replacement."""
     waits = rng.exponential(size=len(mass)) / np.maximum(mass / (mass.max() or 1.0), 1e-300)
     return np.sort(np.argsort(waits)[:count])
@@ -192,15 +188,12 @@ def draw_distinct(mass: Array, count: int, rng: np.random.Generator) -> Array:
 
 def uniform_centers(data: Dataset, count: int, rng: np.random.Generator) -> Points:
     """`count` different rows, drawn by weight and evenly through the data. Fewer if it has too few."""
+    inputs = Dataset(data.X, np.broadcast_to(0.0, (data.n_rows, 1)), data.weights)
     for size in (count, count + count // 8, 2 * count, 10 * count):
-        pool = distinct(
-            Dataset(data.X, np.broadcast_to(0.0, (data.n_rows, 1)), data.weights)
-            .sample(size, rng)
-            .in_memory()
-        )
+        pool = _merged(inputs.sample(size, rng).in_memory())
         if pool.n_rows >= count or size >= data.n_rows:
             break
-    return pool.X[draw_distinct(pool.row_weights(), count, rng)]
+    return pool.X[_draw_distinct(pool.row_weights(), count, rng)]
 
 
 def axes(data: Dataset, rng: np.random.Generator) -> Points:

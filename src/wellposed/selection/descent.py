@@ -44,9 +44,10 @@ class Descent:
 
     def _on_all_rows(self, surface: Surface, evaluations: int) -> Array:
         """Maximise the marginal likelihood, with a prior that holds the features' lengths together."""
-        precision, rows = surface.by_kind(0.1, 0.02, 0.5, 20.0), np.arange(self.sample.n_rows)
+        precision = surface.by_kind(common=0.1, ridge=0.02, each=0.5, mixing=20.0)
+        rows = np.arange(self.sample.n_rows)
         # The first step of L-BFGS has length 1 in these units.
-        unit = surface.by_kind(0.7, 2.0, 1.0, 0.3)
+        unit = surface.by_kind(common=0.7, ridge=2.0, each=1.0, mixing=0.3)
         seen = [(np.inf, np.zeros(surface.size))]
 
         @cache
@@ -60,14 +61,14 @@ class Descent:
 
         bounds = np.column_stack(surface.bounds) / unit[:, None]
         with suppress(TimeoutError, np.linalg.LinAlgError):
-            first = abs(objective(*np.zeros(surface.size))[1]).max() + 1e-9
+            steepest = abs(objective(*np.zeros(surface.size))[1]).max() + 1e-9
             minimize(
-                lambda scaled: tuple(part / first for part in objective(*scaled)),
+                lambda scaled: tuple(part / steepest for part in objective(*scaled)),
                 np.zeros(surface.size),
                 jac=True,
                 method="L-BFGS-B",
                 bounds=bounds,
-                options={"gtol": 0.3 / first, "ftol": 1e-4 / first},
+                options={"gtol": 0.3 / steepest, "ftol": 1e-4 / steepest},
             )
         return min(seen, key=lambda pair: pair[0])[1]
 
@@ -76,8 +77,8 @@ class Descent:
         theta, mean, square = np.zeros((3, surface.size))
         d, weights = self.sample.n_features, self.sample.row_weights()
         # Noise adds up over many parameters, so each takes smaller steps.
-        rate = 0.1 * surface.by_kind(1, 1, min(1, (32 / d) ** 0.5), min(d**-0.5, 5 / d))
-        usual, patches = 0.0, self._patches(lambda: surface.points(theta, slice(None), np.float32)[1])
+        rate = 0.1 * surface.by_kind(1, 1, each=min(1, (32 / d) ** 0.5), mixing=min(d**-0.5, 5 / d))
+        usual_loss, patches = 0.0, self._patches(lambda: surface.points(theta, slice(None), np.float32)[1])
         for step, rows in zip(range(1, steps + 1), patches, strict=False):
             if time.monotonic() > self.deadline:
                 break
@@ -86,12 +87,13 @@ class Descent:
                 value, gradient = surface.at(theta, rows, criterion)
             except np.linalg.LinAlgError:
                 break
-            usual += (value - usual) / min(step, 10)
-            gradient /= usual + 1e-12
+            usual_loss += (value - usual_loss) / min(step, 10)
+            gradient /= usual_loss + 1e-12
             mean += 0.1 * (gradient - mean)
             square += 0.02 * (gradient**2 - square)
             direction = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.98**step)) + 1e-7)
-            theta[:] = np.clip(theta - rate * min(1, 2.02 - 2 * step / steps) * direction, *surface.bounds)
+            cooling = min(1, 2.02 - 2 * step / steps)
+            theta[:] = np.clip(theta - rate * cooling * direction, *surface.bounds)
         return theta
 
     def _patches(self, embedded: Callable[[], Array]) -> Iterator[Array]:
@@ -103,10 +105,8 @@ class Descent:
         while True:
             points = embedded()
             count = _PATCHES_AT_ONCE * (1 + points.shape[1] // 128)
-            distances = (
-                np.einsum("ij,ij->i", points, points)
-                - 2 * points[self.rng.integers(n, size=count)] @ points.T
-            )
-            for row in distances:
+            seeds = points[self.rng.integers(n, size=count)]
+            # Squared distances, but for each seed's own norm, which does not change their order.
+            for row in np.einsum("ij,ij->i", points, points) - 2 * seeds @ points.T:
                 near = np.sort(np.argpartition(row, reach - 1)[:reach])
                 yield self.rng.choice(near, _PATCH_ROWS, replace=False)

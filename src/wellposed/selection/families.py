@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wellposed.data.rows import Array, Points
-from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, builtin
+from wellposed.kernels import Gaussian, Laplacian, Matern, builtin
 from wellposed.kernels.base import FormulaKernel
-from wellposed.kernels.pairwise import self_statistic
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.judge import WORTHWHILE, Judge, Verdict
 from wellposed.selection.surface import Candidate
@@ -19,33 +17,8 @@ from wellposed.selection.surface import Candidate
 _MOST_MAPPED_FEATURES = 300
 _MOST_CITYBLOCK_FEATURES = 300
 _MOST_CITYBLOCK_LENGTHS = 32
+_MOST_STRETCHES = 6
 _FIRST_RIDGE = 0.05
-
-
-def scalings(X: Points, spreads: Array | None) -> list[Any]:
-    """Lengths at which typical rows are about one apart: with standardised features, and as they are."""
-    if spreads is None or not spreads.any():
-        anchors = Gaussian().anchor(X[:: 1 + X.shape[0] // 200])
-        distances = anchors.measure(anchors.points)
-        return [float(np.sqrt(np.median(distances[distances > 0]))) if distances.any() else 1.0]
-    varying = spreads > 0
-    # A feature that never varied tells nothing, whatever value it takes later.
-    standardised = np.where(
-        varying, spreads * np.sqrt(2 * varying.sum()), 1e12 * (1 + abs(X[0].astype(float)))
-    )
-    alike = np.ptp(np.log(spreads[varying])) < np.log(1.5)
-    return [standardised] if alike else [standardised, float(np.sqrt(2) * np.hypot.reduce(spreads))]
-
-
-def dot_kernels(name: str, X: Points, spreads: Array | None) -> list[FormulaKernel]:
-    if name == "linear":
-        return [Linear()] if spreads is None else [Linear(), Linear(np.where(spreads > 0, spreads, 1.0))]
-    if spreads is None:
-        sizes = np.sqrt(self_statistic(X.astype(float), "dot").mean()) or 1.0
-    else:
-        sizes = np.sqrt(np.mean(np.square(X, dtype=float), axis=0) * X.shape[1])
-        sizes[sizes == 0] = 1.0
-    return [Polynomial(length_scale=sizes * factor) for factor in (1.0, 0.3, 3.0)]
 
 
 @dataclasses.dataclass
@@ -98,23 +71,20 @@ class Tournament:
         for start in starts[: 1 if self.overlaps else 2]:
             self._challenge(_in_family(start, Laplacian(p=1), 2 * d**0.5), effort=0.6, margin=1.0)
 
-    def stretch(self) -> Verdict:
+    def stretch(self, start: Verdict) -> Verdict:
         """Move all the lengths while the held-out rows gain by it, since they can differ from the others."""
-        start = self.best
+        best, weigh = start, self.judge if self.judge.fixed_ridge else self.judge.path
         for factor in (2.0, 0.5):
-            for _ in range(6):
+            for _ in range(_MOST_STRETCHES):
                 if time.monotonic() > self.descent.deadline:
                     break
-                candidate = self.best.candidate.stretched(factor)
-                self.tell(
-                    verdict := self.judge(candidate) if self.judge.fixed_ridge else self.judge.path(candidate)
-                )
-                if not self.judge.prefers(verdict, self.best, margin=0.5, handicap=WORTHWHILE):
+                self.tell(verdict := weigh(best.candidate.stretched(factor)))
+                if not self.judge.prefers(verdict, best, margin=0.5, handicap=WORTHWHILE):
                     break
-                self.best = verdict
-            if self.best is not start:
+                best = verdict
+            if best is not start:
                 break
-        return self.best
+        return best
 
     def _try(self, start: Candidate, effort: float = 1.0) -> Verdict:
         self.tell(verdict := self.judge(self.descent.refine(start, effort)))

@@ -57,9 +57,8 @@ class Judge:
             return self._weigh(candidate, np.union1d(size * _WIDE_PATH[::step], candidate.ridge))
         for _ in range(1 + _MOST_EXTENSIONS):
             verdict = self._weigh(candidate, candidate.ridge * _NARROW_PATH)
-            candidate, (first, second, *_, before_last, last) = verdict.candidate, verdict.errors
-            gain = {0: second - first, len(_NARROW_PATH) - 1: before_last - last}.get(verdict.chosen, 0.0)
-            if gain <= (WORTHWHILE - 1) * abs(verdict.error):
+            candidate = verdict.candidate
+            if _gain_at_end(verdict) <= (WORTHWHILE - 1) * abs(verdict.error):
                 break
         return verdict
 
@@ -96,10 +95,8 @@ class Judge:
         scoring: Callable[[Array, Dataset], float] | None = self.settings.scoring
         scores = errors if scoring is None else np.array([scoring(p, held_out) for p in outcome.predictions])
         scores = np.where(np.isnan(scores), np.inf, scores)
-        best, own = (
-            int(np.lexsort((errors, scores))[0]),
-            int(np.argmin(abs(np.log(ridges / candidate.ridge)))),
-        )
+        best = int(np.lexsort((errors, scores))[0])
+        own = int(np.argmin(abs(np.log(ridges / candidate.ridge))))
         # Where the path is flat, its least point is chance, and the ridge that was learned is a better guess.
         if scoring is None and not self._significant((losses[own] - losses[best]).mean(axis=1), margin=0.5):
             best = own
@@ -113,3 +110,11 @@ class Judge:
     def errors(self, predictions: Array, targets: Array) -> Array:
         # A score beyond ±1 is no mistake in a classifier.
         return ((predictions.clip(-1, 1) if self.settings.classifies else predictions) - targets) / self.units
+
+
+def _gain_at_end(verdict: Verdict) -> float:
+    """If the chosen ridge is at an end of the path, how much better it is than its neighbour."""
+    errors, last = verdict.errors, len(verdict.errors) - 1
+    if verdict.chosen == 0:
+        return errors[1] - errors[0]
+    return errors[last - 1] - errors[last] if verdict.chosen == last else 0.0

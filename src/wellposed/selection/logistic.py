@@ -36,7 +36,8 @@ def pose_logistic(settings: Settings, data: Dataset, engine: Engine) -> tuple[Lo
     setup = (2.3 * rows + size / 3) * size**2 * engine.flop_seconds(np.float64)
     product = 2 * data.n_rows * size * engine.entry_seconds(row_width(data.X), data.n_outputs, np.float32)
     solves = 4 * size**2 * (20 + data.n_outputs) * engine.flop_seconds(np.float64)
-    return LogisticProblem(squares), Newton(rows, int(setup / (product + solves)) * (size > 500))
+    refresh_after = int(setup / (product + solves)) if size > 500 else 0
+    return LogisticProblem(squares), Newton(rows, refresh_after)
 
 
 def fit_logistic(

@@ -40,34 +40,35 @@ def given_count(centers: Any, n_rows: int) -> int | None:
     centers = centers.count if isinstance(centers, Selector) else centers
     if is_auto(centers):
         return None
-    return (
-        n_rows
-        if isinstance(centers, str)
-        else min(centers, n_rows)
-        if is_count(centers)
-        else centers.shape[0]
-    )
+    if isinstance(centers, str):
+        return n_rows
+    return min(centers, n_rows) if is_count(centers) else centers.shape[0]
 
 
 def affordable_count(settings: Settings, data: Dataset, n_rows: int, engine: Engine, seconds: float) -> int:
     """The most centres that are worth having, and that fit the memory and the time."""
     if not (is_auto(settings.solver) or settings.solver.needs_factor):
         return min(n_rows, _UNFACTORED_CENTERS)
-    fast = engine.flop_seconds(np.float32) < _GPU_FLOP_SECONDS
-    count = _GPU_CENTERS if fast else _WIDE_CENTERS if data.n_features >= _WIDE_FEATURES else _CPU_CENTERS
-    if settings.loss == "logistic" or not (is_auto(settings.solver) or isinstance(settings.solver, Falkon)):
-        count = _SLOW_SOLVER_CENTERS * (4 if fast else 1)
+    count = _worthwhile_count(settings, data, engine)
     count = n_rows if n_rows <= _EXACT_RATIO * count else count
     if nystrom_bytes(count, data, engine) > 2**20:
         # In steps, so that a little more or less free memory does not change the model.
-        count = min(
-            count, _step_down(most_centers(lambda size: nystrom_bytes(size, data, engine), engine.memory / 2))
-        )
+        in_memory = most_centers(lambda size: nystrom_bytes(size, data, engine), engine.memory / 2)
+        count = min(count, _step_down(in_memory))
     if seconds < math.inf:
         slowness = 10 if settings.loss == "logistic" else 1
         in_time = most_centers(lambda size: slowness * fit_seconds(size, n_rows, data, engine), seconds)
         count = min(count, max(_LEAST_CENTERS, in_time))
     return max(count, min(n_rows, _LEAST_CENTERS))
+
+
+def _worthwhile_count(settings: Settings, data: Dataset, engine: Engine) -> int:
+    is_gpu = engine.flop_seconds(np.float32) < _GPU_FLOP_SECONDS
+    if settings.loss == "logistic" or not (is_auto(settings.solver) or isinstance(settings.solver, Falkon)):
+        return _SLOW_SOLVER_CENTERS * (4 if is_gpu else 1)
+    if is_gpu:
+        return _GPU_CENTERS
+    return _WIDE_CENTERS if data.n_features >= _WIDE_FEATURES else _CPU_CENTERS
 
 
 def fit_seconds(count: int, n_rows: int, data: Dataset, engine: Engine) -> Any:

@@ -51,8 +51,9 @@ class Surface:
         self.bounds = self.by_kind(-5, lowest, -7, -9), self.by_kind(5, highest, 7, 9)
         self._measured: tuple[Array | None, Array] = None, np.empty(0)
 
-    def by_kind(self, *values: float) -> Array:
-        return np.repeat(np.array(values, dtype=float), self._counts)
+    def by_kind(self, common: float, ridge: float, each: float, mixing: float) -> Array:
+        """A vector like θ, with one value for each kind of entry."""
+        return np.repeat(np.array([common, ridge, each, mixing], dtype=float), self._counts)
 
     def candidate(self, theta: Array) -> Candidate:
         _, _, each, added = np.split(theta, np.cumsum(self._counts[:-1]))
@@ -67,15 +68,15 @@ class Surface:
     def points(self, theta: Array, rows: Array | slice, dtype: Any = float) -> tuple[Array, Array, Any]:
         """Some rows before and after the linear map, and the map."""
         kernel = self.candidate(theta).kernel
-        scaled = (
-            np.divide(self.X[rows], np.asarray(kernel.length_scale)).clip(-1e4, 1e4).astype(dtype, copy=False)
-        )
+        scaled = np.divide(self.X[rows], np.asarray(kernel.length_scale))
+        scaled = scaled.clip(-1e4, 1e4).astype(dtype, copy=False)
         mixing = kernel.linear_map
         return scaled, scaled if mixing is None else scaled @ mixing.astype(dtype), mixing
 
     def at(
         self, theta: Array, rows: Array, criterion: Callable[[Array], tuple[float, Array]]
     ) -> tuple[float, Array]:
+        """The criterion on some rows, and its gradient in θ."""
         cityblock, ridge = self.kernel.statistic == "cityblock", self.ridge * np.exp(theta[1])
         power = 1 if cityblock else 2
         if self.start.freedom == "common":

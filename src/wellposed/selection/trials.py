@@ -103,9 +103,8 @@ class HoldOut(Trials):
         parts = [fold.held_out for fold in folds]
         stack = sparse.vstack if sparse.issparse(parts[0].X) else np.vstack
         weights = np.concatenate([part.row_weights() for part in parts])
-        self.held_out = Dataset(
-            stack([p.X[:] for p in parts]), np.vstack([p.targets() for p in parts]), weights
-        )
+        X, Y = stack([part.X[:] for part in parts]), np.vstack([part.targets() for part in parts])
+        self.held_out = Dataset(X, Y, weights)
         training, _, centers = folds[-1]
         self.size = training.n_rows if isinstance(centers, str) else centers.shape[0]
         self.spectral = training.n_rows * self.size**2 <= SPECTRAL_SIZE**3
@@ -117,9 +116,8 @@ class HoldOut(Trials):
             predictions.append(self._predict(joint, fold.held_out, len(ridges)))
         probe = fold.training.sample(_PROBE_ROWS, np.random.default_rng(0)).in_memory()
         squares = np.mean((self._predict(joint, probe, len(ridges)) - probe.Y) ** 2, axis=2)
-        parts = zip(
-            np.hsplit(joint.coefficients, len(ridges)), np.split(joint.intercept, len(ridges)), strict=True
-        )
+        coefficients = np.hsplit(joint.coefficients, len(ridges))
+        parts = zip(coefficients, np.split(joint.intercept, len(ridges)), strict=True)
         return Outcome(
             np.concatenate(predictions, axis=1),
             np.average(squares, axis=1, weights=probe.row_weights()),
@@ -139,8 +137,9 @@ class HoldOut(Trials):
             solver="auto",
         )
         problem = pose(settings, tiled, self.engine)
-        wanted = "auto" if count == 1 else Direct() if self.spectral else Falkon()
-        return problem.model(_solve_roughly(choose_solver(wanted, problem, _ROUGH_TOL), problem, None))
+        for_many = Direct() if self.spectral else Falkon()
+        solver = choose_solver("auto" if count == 1 else for_many, problem, _ROUGH_TOL)
+        return problem.model(_solve_roughly(solver, problem, None))
 
     def _predict(self, joint: Model, rows: Dataset, count: int) -> Array:
         return joint.predict(rows.X, self.engine).reshape(rows.n_rows, count, -1).swapaxes(0, 1)
@@ -173,13 +172,13 @@ class LogisticHoldOut(HoldOut):
         problem, solver = pose_logistic(settings, fold.training, self.engine)
         models: list[Model] = []
         start = None
-        for problem.penalty in penalties[::-1]:
+        for penalty in penalties[::-1]:
+            problem.penalty = penalty
             start = Step(_solve_roughly(solver, problem, start, tol=3 * _ROUGH_TOL))
             models.insert(0, problem.model(start.solution))
-        coefficients, intercepts = zip(
-            *((model.coefficients, model.intercept) for model in models), strict=True
-        )
-        return Model(kernel, models[0].centers, np.hstack(coefficients), np.hstack(intercepts))
+        coefficients = np.hstack([model.coefficients for model in models])
+        intercepts = np.hstack([model.intercept for model in models])
+        return Model(kernel, models[0].centers, coefficients, intercepts)
 
 
 def _solve_roughly(solver: Solver, problem: Any, start: Step | None, tol: float = _ROUGH_TOL) -> Array:

@@ -12,7 +12,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import blas_threads
-from wellposed.kernels import Linear
+from wellposed.kernels import Kernel, Linear
 from wellposed.parameters import is_auto, is_count
 from wellposed.problems.posterior import MOST_LINEAR_FEATURES
 from wellposed.selection.centers import Request, Selector, Uniform, axes
@@ -76,39 +76,59 @@ def tune(settings: Settings, data: Dataset, engine: Engine, *, rehearse: bool = 
 
 def _search(search: Search, stops_early: bool) -> tuple[Tuned, int]:
     """All but the centres, and their number."""
-    settings, count, rows = search.settings, search.count, search.effective_rows
-    if not search.feasible:
+    settings, count, rows = search.settings, search.count, search.sample.effective_rows
+    if not search.sample.can_validate:
         kernel, ridge, _ = search.guess()
-        penalty = ridge / rows if is_auto(settings.penalty) else settings.penalty
-        return Tuned(dataclasses.replace(settings, kernel=kernel, penalty=penalty)), count
-    verdict, judge = search.run(), search.judge
-    held_out, outputs = judge.trials.held_out, np.arange(search.data.n_outputs)
+        return Tuned(_decided(settings, kernel, ridge / rows)), count
+
+    # `verdict` has the path of ridges, and `final` is the trial most like the fit to come.
+    verdict = final = search.run()
+    held_out = search.judge.trials.held_out
     path = _path(verdict, held_out, rows, "squared")
-    open_choice = is_auto(settings.centers) and search.trial_count < count < search.n_rows and not stops_early
-    placed = verdict
-    if (
-        open_choice
-        and verdict.outcome.models
-        and not isinstance(verdict.candidate.kernel, Linear)
-        and time.monotonic() < search.deadline
-    ):
-        placed, selector = search.place_centers(verdict)
+    if not stops_early and _may_place_centers(search, verdict):
+        final, selector = search.place_centers(verdict)
         settings, count = dataclasses.replace(settings, centers=selector), int(selector.count)
     if settings.loss == "logistic" and is_auto(settings.penalty):
         verdict, held_out = search.logistic_path(verdict.candidate)
-        placed, path = verdict, _path(verdict, held_out, rows, "logistic")
-    places = np.full(len(outputs), verdict.chosen)
+        final, path = verdict, _path(verdict, held_out, rows, "logistic")
+
+    places = _ridge_places(search, verdict, count)
+    ridges = verdict.ridges[places]
+    penalty: float | Array
+    if np.ptp(places):
+        predictions = verdict.outcome.predictions[places, :, np.arange(len(places))].T
+        penalty, variances = ridges / rows, verdict.outcome.variances
+    else:
+        predictions = final.predictions
+        penalty, variances = float(ridges[0] / rows), final.outcome.variances
+    settings = _decided(settings, verdict.candidate.kernel, penalty)
+    return Tuned(settings, path, final.error, held_out, predictions, ridges, variances, rows), count
+
+
+def _decided(settings: Settings, kernel: Kernel, penalty: float | Array) -> Settings:
+    """A penalty that the user gave stands."""
+    penalty = penalty if is_auto(settings.penalty) else settings.penalty
+    return dataclasses.replace(settings, kernel=kernel, penalty=penalty)
+
+
+def _may_place_centers(search: Search, verdict: Verdict) -> bool:
+    return (
+        is_auto(search.settings.centers)
+        and search.trial_count < search.count < search.n_rows
+        and bool(verdict.outcome.models)
+        and not isinstance(verdict.candidate.kernel, Linear)
+        and time.monotonic() < search.deadline
+    )
+
+
+def _ridge_places(search: Search, verdict: Verdict, count: int) -> Array:
+    """For each output, the place of its ridge on the verdict's path."""
+    settings, n_outputs = search.settings, search.data.n_outputs
     # Different penalties make a direct solve take an eigendecomposition.
     separable = count <= SPECTRAL_SIZE or search.n_rows >= 3 * count
-    if separable and len(outputs) > 1 and not (settings.classifies or settings.scoring):
-        places = judge.ridge_for_each_output(verdict)
-    ridges, penalty = verdict.ridges[places], settings.penalty
-    if is_auto(penalty):
-        penalty = ridges / rows if np.ptp(places) else float(ridges[0] / rows)
-    settings = dataclasses.replace(settings, kernel=verdict.candidate.kernel, penalty=penalty)
-    predictions = verdict.outcome.predictions[places, :, outputs].T if np.ptp(places) else placed.predictions
-    variances = (verdict if np.ptp(places) else placed).outcome.variances
-    return Tuned(settings, path, placed.error, held_out, predictions, ridges, variances, rows), count
+    if separable and n_outputs > 1 and not (settings.classifies or settings.scoring):
+        return search.judge.ridge_for_each_output(verdict)
+    return np.full(n_outputs, verdict.chosen)
 
 
 def _path(verdict: Verdict, held_out: Dataset, rows: float, loss: str) -> Path | None:
@@ -134,6 +154,5 @@ def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine:
         centers = Uniform()
     if not isinstance(centers, Selector):
         return centers
-    return centers.select(
-        data, Request(count, settings.kernel, float(np.mean(settings.penalty)), engine, rng)
-    )
+    request = Request(count, settings.kernel, float(np.mean(settings.penalty)), engine, rng)
+    return centers.select(data, request)

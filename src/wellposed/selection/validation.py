@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold, GroupShuffleSplit, LeaveOneOut, 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import BLOCK_ENTRIES, Array, Mapped
 from wellposed.parameters import is_auto, is_count
-from wellposed.selection.samples import with_copies
+from wellposed.selection.copies import with_copies
 
 _SHARE = 0.2
 _MOST_HELD_OUT = 5000
@@ -38,45 +38,46 @@ def check_validation(
         return validation
     if isinstance(validation, LeaveOneOut):
         validation = "auto"  # Which is exactly that on small data, and rows at random on large.
-    listed = is_index_pairs(validation)
-    if (
-        not listed
-        and isinstance(validation, tuple)
-        and len(validation) == 2
-        and np.ndim(validation[0][:1]) == 2
-    ):
-        X_held, y_held = validation
-        return Dataset(X_held, np.asarray(y_held, dtype=float).reshape(X_held.shape[0], -1))
-    random = is_auto(validation) or (isinstance(validation, Real) and 0 < float(validation) < 1)
-    if not (random or listed or is_count(validation, 2) or hasattr(validation, "get_n_splits")):
+    is_random = is_auto(validation) or (isinstance(validation, Real) and 0 < float(validation) < 1)
+    is_splitter = is_index_pairs(validation) or hasattr(validation, "get_n_splits")
+    if not (is_random or is_splitter or is_count(validation, 2)):
         raise ValueError(
             "validation must be 'auto', a fraction between 0 and 1, a number of folds, "
             f"a scikit-learn splitter, a list of its splits or a pair (X, y), not {reprlib.repr(validation)}."
         )
-    if groups is not None:
-        groups = np.asarray(groups)
-        if groups.shape != X.shape[:1]:
-            raise ValueError(f"groups has shape {groups.shape}, but X has {X.shape[0]} rows.")
-        if (missing := np.flatnonzero((groups != groups) | np.equal(groups, np.array(None)))).size:
-            raise ValueError(f"groups has no label at row {missing[0]}.")
-        if (n_groups := len(np.unique(groups))) < 2:
-            raise ValueError("groups must name at least two groups, so that one can be held out.")
-        if not (listed or hasattr(validation, "get_n_splits")):
-            validation = (
-                GroupShuffleSplit(1, test_size=validation, random_state=seed)
-                if random and not is_auto(validation)
-                else GroupKFold(min(n_groups, 5) if random else validation, shuffle=True, random_state=seed)
-            )
-    elif random:
+    if groups is None and is_random:
         return validation
+    n_rows = X.shape[0]
+    if groups is not None:
+        groups = _check_groups(groups, n_rows)
+        if not is_splitter:
+            validation = _group_splitter(validation, groups, seed)
     # Splitters look only at X's length, and a source of rows cannot be handed to them.
-    splits = check_cv(validation, y, classifier=classifies).split(
-        np.broadcast_to(0, (X.shape[0], 1)), y, groups
-    )
-    folds = Folds(list(islice(_merged(splits, min(X.shape[0] // 12, _LEAST_FOLD)), _MOST_FOLDS)))
+    pairs = check_cv(validation, y, classifier=classifies).split(np.broadcast_to(0, (n_rows, 1)), y, groups)
+    folds = Folds(list(islice(_merged(pairs, min(n_rows // 12, _LEAST_FOLD)), _MOST_FOLDS)))
     if not (folds.rows and all(len(train) and len(test) for train, test in folds.rows)):
         raise ValueError(f"validation={validation!r} left no rows to learn from, or none to validate on.")
     return folds
+
+
+def _check_groups(groups: Any, n_rows: int) -> Array:
+    groups = np.asarray(groups)
+    if groups.shape != (n_rows,):
+        raise ValueError(f"groups has shape {groups.shape}, but X has {n_rows} rows.")
+    if (missing := np.flatnonzero((groups != groups) | np.equal(groups, np.array(None)))).size:
+        raise ValueError(f"groups has no label at row {missing[0]}.")
+    if len(np.unique(groups)) < 2:
+        raise ValueError("groups must name at least two groups, so that one can be held out.")
+    return groups
+
+
+def _group_splitter(validation: Any, groups: Array, seed: int) -> Any:
+    """The splitter that keeps groups whole, for "auto", a number of folds or a fraction."""
+    if is_auto(validation):
+        validation = min(len(np.unique(groups)), 5)
+    if is_count(validation):
+        return GroupKFold(validation, shuffle=True, random_state=seed)
+    return GroupShuffleSplit(1, test_size=validation, random_state=seed)
 
 
 def is_index_pairs(validation: Any) -> bool:
