@@ -17,11 +17,8 @@ def chart():
     left, right = (x + 0.48) + 1j * (y + 0.35), (x - 0.48) + 1j * (y + 0.35)
     star = (abs(left) < 0.43) & (np.sin(14 * np.angle(left)) > 0)
     rings = (abs(right) < 0.43) & (np.sin(110 * abs(right) ** 2) > 0)
-    bars = (
-        (abs(y - 0.55) < 0.25)
-        & (abs(x) < 0.9)
-        & (np.sin(x * np.select([x < -0.3, x < 0.3], [35, 55], 75)) > 0)
-    )
+    frequency = np.select([x < -0.3, x < 0.3], [35, 55], 75)
+    bars = (abs(y - 0.55) < 0.25) & (abs(x) < 0.9) & (np.sin(x * frequency) > 0)
     return (star | rings | bars).astype(float).ravel()
 
 

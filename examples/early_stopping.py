@@ -16,10 +16,9 @@ def main():
     rng, kernel = np.random.default_rng(0), Gaussian(0.5)
     X, X_held = rng.uniform(-3, 3, (100, 1)), rng.uniform(-3, 3, (2000, 1))
     y, y_held = (target(points) + 0.3 * rng.standard_normal(len(points)) for points in (X, X_held))
-    tikhonov = KernelRegressor(kernel, validation=(X_held, y_held), random_state=0).fit(X, y)
-    landweber = KernelRegressor(kernel, solver="landweber", validation=(X_held, y_held), random_state=0).fit(
-        X, y
-    )
+    validated = {"validation": (X_held, y_held), "random_state": 0}
+    tikhonov = KernelRegressor(kernel, **validated).fit(X, y)
+    landweber = KernelRegressor(kernel, solver="landweber", **validated).fit(X, y)
     too_long = KernelRegressor(kernel, solver="cg", max_iter=150, early_stopping=False).fit(X, y)
 
     figure, ((fits, by_iteration, by_penalty), (filters, spectrum, dimension)) = figures.panels(3, 2)

@@ -34,9 +34,8 @@ def split_records() -> None:
 def wellposed(arguments: str) -> None:
     print(f"\n$ wellposed {arguments}", flush=True)
     start = time.perf_counter()
-    if status := subprocess.run(
-        [sys.executable, "-m", "wellposed", *shlex.split(arguments)], cwd=FOLDER
-    ).returncode:
+    command = [sys.executable, "-m", "wellposed", *shlex.split(arguments)]
+    if status := subprocess.run(command, cwd=FOLDER).returncode:
         sys.exit(status)
     print(f"({time.perf_counter() - start:.1f} s)")
 

@@ -21,9 +21,8 @@ def main():
     rng, sizes = np.random.default_rng(0), 2 ** np.arange(5, 15)
     norms = np.array([[noise(n, rng) for _ in range(20)] for n in sizes])
     figure, ax = figures.panels(1, width=5.5, height=3.8)
-    for name, values in zip(
-        ["data, ‖Sₙ*y − S*f‖", "operator, ‖Sₙ*Sₙ − S*S‖"], norms.transpose(2, 1, 0), strict=True
-    ):
+    names = ["data, ‖Sₙ*y − S*f‖", "operator, ‖Sₙ*Sₙ − S*S‖"]
+    for name, values in zip(names, norms.transpose(2, 1, 0), strict=True):
         print(label := f"{name}: slope {slope(sizes, values.mean(axis=0)):.2f}")
         ax.loglog(sizes, values.mean(axis=0), "o-", label=label)
         ax.fill_between(sizes, *np.quantile(values, [0.1, 0.9], axis=0), alpha=0.15)

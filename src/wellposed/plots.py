@@ -20,11 +20,11 @@ __all__ = ["effective_dimension", "filters", "l_curve", "path", "picard", "spect
 
 def path(fitted: Any, ax: Axes | None = None) -> Axes:
     """Errors against the iteration or the penalty, for a fitted estimator or the result of `solve`."""
-    way, chosen = _path_and_choice(fitted)
-    ax = _axes(ax, way.parameter, "mean squared error")
-    for label, errors in (("training", way.training_error), ("validation", way.validation_error)):
+    tried, chosen = _path_and_choice(fitted)
+    ax = _axes(ax, tried.parameter, "mean squared error")
+    for label, errors in (("training", tried.training_error), ("validation", tried.validation_error)):
         if len(errors):
-            ax.plot(way.values, errors, label=label)
+            ax.plot(tried.values, errors, label=label)
             if np.any(errors < 0):  # A user's own score.
                 ax.set(yscale="linear", ylabel="error")
     ax.axvline(chosen, color="grey", linestyle=":", label="chosen")
@@ -34,15 +34,15 @@ def path(fitted: Any, ax: Axes | None = None) -> Axes:
 
 def l_curve(result: Result, ax: Axes | None = None) -> Axes:
     """The solution's norm against the residual along the path of `solve`, with the chosen point marked."""
-    way, chosen = _path_and_choice(result)
-    if not len(way.solution_norm):
+    tried, chosen = _path_and_choice(result)
+    if not len(tried.solution_norm):
         raise ValueError("This path has no solution norms. The L-curve is drawn for a result of `solve`.")
     ax = _axes(ax, "root mean squared residual", "solution norm")
-    residuals, at = np.sqrt(way.training_error), np.argmin(abs(np.log(way.values / max(chosen, 1e-300))))
-    ax.plot(residuals, way.solution_norm)
-    ax.plot(residuals[at], way.solution_norm[at], "o", label=f"{way.parameter} {chosen:.3g}")
+    residuals, at = np.sqrt(tried.training_error), np.argmin(abs(np.log(tried.values / max(chosen, 1e-300))))
+    ax.plot(residuals, tried.solution_norm)
+    ax.plot(residuals[at], tried.solution_norm[at], "o", label=f"{tried.parameter} {chosen:.3g}")
     # The ends of a path run through many powers of ten, which would squeeze the corner out of sight.
-    if (norm := way.solution_norm[at]) > 0:
+    if (norm := tried.solution_norm[at]) > 0:
         low, high = ax.get_ylim()
         ax.set_ylim(max(low, norm / 30), min(high, norm * 1000))
     ax.legend()
@@ -90,10 +90,10 @@ def effective_dimension(
 
 def _path_and_choice(fitted: Any) -> tuple[Path, float]:
     result = getattr(fitted, "result_", fitted)
-    if (way := getattr(result, "path", None)) is None:
+    if (tried := getattr(result, "path", None)) is None:
         raise ValueError("There is no path to draw. It takes a fit that iterated, or that chose its penalty.")
     penalty = getattr(fitted, "penalty_", result.penalty)
-    return way, float(np.median(penalty)) if way.parameter == "penalty" else result.n_iter
+    return tried, float(np.median(penalty)) if tried.parameter == "penalty" else result.n_iter
 
 
 def _axes(ax: Axes | None, across: str, up: str, xscale: str = "log", yscale: str = "log") -> Axes:

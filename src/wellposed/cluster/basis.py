@@ -43,18 +43,17 @@ class SharedBasis(Basis):
         room = min(self._engine.memory / rows.n_workers, rows.worker_memory / 2)
         # Only an estimate, which is what borrows from the centres, can bear another machine's rounding.
         if center_share > 0 and data.n_rows > _OVERHEAD_ROWS * size and _ENTRY_BYTES * size**2 < room:
-            parts = [
-                data.take(np.arange(first, data.n_rows, rows.n_workers)) for first in range(rows.n_workers)
-            ]
-            results = rows.compute(
-                [dask.delayed(partial(_estimate, *self._order, p, options))() for p in parts]
-            )
+            shares = (np.arange(first, data.n_rows, rows.n_workers) for first in range(rows.n_workers))
+            parts = list(map(data.take, shares))
+            tasks = [dask.delayed(partial(_estimate, *self._order, part, options))() for part in parts]
+            results = rows.compute(tasks)
             if all(np.array_equal(kept, self.kept) for kept, *_ in results):
                 return self._pool(results, [part.moments.total_weight for part in parts], precision)
         return self._local.covariance(data, precision, centered=centered, center_share=center_share)
 
     def _pool(self, results: Any, weights: list[float], precision: Precision) -> Covariance:
-        shares, (_, matrices, means, crosses) = np.divide(weights, sum(weights)), zip(*results, strict=True)
+        _, matrices, means, crosses = zip(*results, strict=True)
+        shares = np.divide(weights, sum(weights))
         mean, size = shares @ np.array(means), len(self.kept)
         apart = np.array(means) - mean
         pooled = (apart.T * shares) @ apart

@@ -104,16 +104,14 @@ class ShardedMatrix(KernelMatrix):
         return _add_up(self._each("pullback", V, link, targets=targets, weights=weights))
 
     def _each(self, method: str, *shared: Any, **by_row: Rows | None) -> Sequence[Any]:
-        X, arguments = self._X, constant(worker.Call(method, shared))
+        X, call = self._X, constant(worker.Call(method, shared))
         sources = {name: self._shards(source) for name, source in by_row.items() if source is not None}
-        tasks = [
-            dask.delayed(worker.run)(
-                self._order, arguments, i, shard, **{n: s[i] for n, s in sources.items()}
-            )
-            for i, shard in enumerate(X.shards)
-            if X.edges[i + 1] > X.edges[i]
-        ]
-        return X.compute(tasks)
+
+        def task(index: int) -> Any:
+            beside = {name: shards[index] for name, shards in sources.items()}
+            return dask.delayed(worker.run)(self._order, call, index, X.shards[index], **beside)
+
+        return X.compute([task(index) for index, length in enumerate(np.diff(X.edges)) if length])
 
     def _shards(self, source: Rows) -> Sequence[Any]:
         """Weights and targets reach the workers once. A plain array may change, and is sent each time."""

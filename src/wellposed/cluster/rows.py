@@ -23,14 +23,14 @@ def as_array(collection: Any, *, lengths: bool) -> Any:
         collection = collection.to_dask_array(lengths=lengths or None)
     elif lengths and np.isnan(collection.shape).any():
         collection = collection.copy().compute_chunk_sizes()
-    return (
-        collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-        if collection.ndim > 1
-        else collection
-    )
+    if collection.ndim > 1:
+        return collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+    return collection
 
 
 class ShardedRows:
+    """A Dask array as a source of rows. Shard i has the rows from `edges[i]` to `edges[i + 1]`."""
+
     def __init__(self, array: Any) -> None:
         self.shape, self.client = tuple(array.shape), active_client()
         workers = [] if self.client is None else self.client.scheduler_info(n_workers=-1)["workers"].values()
@@ -63,13 +63,11 @@ class ShardedRows:
     def beside(self, source: Rows) -> list[Any]:
         """Another source with as many rows, cut into the same shards."""
         if isinstance(source, ShardedRows):
-            shards = source.array.rechunk({0: self.array.chunks[0]}).to_delayed().ravel().tolist()
-        elif isinstance(source, Mapped):
+            return source.array.rechunk({0: self.array.chunks[0]}).to_delayed().ravel().tolist()
+        if isinstance(source, Mapped):
             parts = zip(*map(self.beside, source.sources), strict=True)
-            shards = [dask.delayed(source.function)(*part) for part in parts]
-        else:
-            shards = [constant(np.asarray(source[a:b])) for a, b in pairwise(self.edges.tolist())]
-        return shards
+            return [dask.delayed(source.function)(*part) for part in parts]
+        return [constant(np.asarray(source[start:stop])) for start, stop in pairwise(self.edges.tolist())]
 
     def keep(self, tasks: Sequence[Any]) -> Sequence[Any]:
         """Leave the tasks' results on the workers. The scheduler can make them again if one dies."""

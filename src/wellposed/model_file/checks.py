@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from wellposed.kernels import Kernel, Precomputed
 from wellposed.model_file.registry import name_of
 from wellposed.problems.posterior import Posterior
+from wellposed.selection.calibration import Calibration
 
 
 def check_model(model: Any) -> None:
@@ -26,36 +27,38 @@ def _check_estimator(model: Any) -> None:
             f"a model file holds a KernelRegressor or KernelClassifier, not {type(model).__name__}"
         )
     check_is_fitted(model)
-    n_features, coefficients = model.n_features_in_, model.dual_coef_
+    _check_function(model)
+    n_centers, n_outputs = len(model.dual_coef_), int(np.prod(model.dual_coef_.shape[1:]))
+    _require(np.size(model.intercept_) in (1, n_outputs), "intercept_ does not match dual_coef_")
+    if is_classifier(model):
+        _check_classes(len(model.classes_), model.calibration_, n_outputs)
+    else:
+        _check_posterior(model.posterior_, n_centers, n_outputs)
+    names = getattr(model, "feature_names_in_", range(model.n_features_in_))
+    _require(len(names) == model.n_features_in_, "feature_names_in_ does not have one name for each feature")
+
+
+def _check_function(model: Any) -> None:
+    n_features, centers, coefficients = model.n_features_in_, model.centers_, model.dual_coef_
     _require(isinstance(model.kernel_, Kernel), "kernel_ is not a kernel")
     model.kernel_.check_features(n_features)
     for name in ("centers_", "dual_coef_", "intercept_"):
         value = getattr(model, name)
         values = np.asarray(value.data if sparse.issparse(value) else value)
-        _require(
-            values.dtype.kind in "iuf" and np.isfinite(values).all(), f"{name} is not all finite numbers"
-        )
+        is_finite = values.dtype.kind in "iuf" and np.isfinite(values).all()
+        _require(is_finite, f"{name} is not all finite numbers")
     if isinstance(model.kernel_, Precomputed):
-        _require(np.all((model.centers_ >= 0) & (model.centers_ < n_features)), "centers_ is out of range")
+        _require(np.all((centers >= 0) & (centers < n_features)), "centers_ is out of range")
     else:
-        _require(model.centers_.shape[1:] == (n_features,), f"centers_ does not have {n_features} features")
-    _require(
-        coefficients.ndim in (1, 2) and len(coefficients) == model.centers_.shape[0],
-        "dual_coef_ does not have one row for each centre",
-    )
-    n_outputs = int(np.prod(coefficients.shape[1:]))
-    _require(np.size(model.intercept_) in (1, n_outputs), "intercept_ does not match dual_coef_")
-    if is_classifier(model):
-        n_classes = len(model.classes_)
-        _require(
-            n_outputs == n_classes or (n_classes, n_outputs) == (2, 1), "classes_ does not match dual_coef_"
-        )
-        knots, slopes = model.calibration_.knots, model.calibration_.slopes
-        _require(slopes.shape == (len(knots) + 1,), "calibration_ does not have one slope for each piece")
-    else:
-        _check_posterior(model.posterior_, len(coefficients), n_outputs)
-    names = getattr(model, "feature_names_in_", range(n_features))
-    _require(len(names) == n_features, "feature_names_in_ does not have one name for each feature")
+        _require(centers.shape[1:] == (n_features,), f"centers_ does not have {n_features} features")
+    matches = coefficients.ndim in (1, 2) and len(coefficients) == centers.shape[0]
+    _require(matches, "dual_coef_ does not have one row for each centre")
+
+
+def _check_classes(n_classes: int, calibration: Calibration, n_outputs: int) -> None:
+    _require(n_outputs == n_classes or (n_classes, n_outputs) == (2, 1), "classes_ does not match dual_coef_")
+    n_pieces = len(calibration.knots) + 1
+    _require(calibration.slopes.shape == (n_pieces,), "calibration_ does not have one slope for each piece")
 
 
 def _check_posterior(posterior: Posterior, n_centers: int, n_outputs: int) -> None:

@@ -3,7 +3,9 @@
 import dataclasses
 import math
 import os
+from collections.abc import Iterable, Iterator
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,17 +17,16 @@ from wellposed.model_file.registry import class_named, name_of
 # These only steer a fit. One that is code or data, such as a scoring function, is stored as its default.
 _FIT_ONLY = ("validation", "scoring", "checkpoint")
 
+Tensors = dict[str, np.ndarray]
+
 
 class Unsavable(TypeError):
     """A model holds something that is not plain data."""
 
 
-def flatten(value: Any, arrays: dict[str, np.ndarray], place: str = "model") -> Any:
+def flatten(value: Any, arrays: Tensors, place: str = "model") -> Any:
     """JSON for `value`, adding its arrays to `arrays`. Every JSON object has a "type"."""
-
-    def each(items: Any) -> dict[str, Any]:
-        return {name: flatten(item, arrays, f"{place}.{name}") for name, item in items}
-
+    each = partial(_flatten_each, arrays=arrays, place=place)
     if isinstance(value, np.generic):
         return {"type": "scalar", **each([("value", np.asarray(value))])}
     if isinstance(value, float) and not math.isfinite(value):
@@ -41,14 +42,19 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], place: str = "model") -> 
         return items if isinstance(value, list) else {"type": "tuple", "items": items}
     if isinstance(value, dict):
         return {"type": "dict", **each([("keys", list(value)), ("values", list(value.values()))])}
-    if hasattr(value, "__array__") and not sparse.issparse(value):
-        return _flatten_array(np.asarray(value), arrays, place)
     if sparse.issparse(value):
         matrix = sparse.csr_array(value)
         parts = [(name, getattr(matrix, name)) for name in ("data", "indices", "indptr")]
         return {"type": "csr", "shape": list(map(int, matrix.shape)), **each(parts)}
+    if hasattr(value, "__array__"):
+        return _flatten_array(np.asarray(value), arrays, place)
     if isinstance(value, np.random.RandomState):
         return {"type": "random_state", **each([("state", value.get_state())])}
+    return _flatten_instance(value, arrays, place)
+
+
+def _flatten_instance(value: Any, arrays: Tensors, place: str) -> dict[str, Any]:
+    """An object of one of the registry's classes."""
     if (name := name_of(type(value))) is None:
         if callable(value):
             raise Unsavable(
@@ -61,22 +67,25 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], place: str = "model") -> 
     if isinstance(value, Enum):
         return {"type": name, "value": value.value}
     if isinstance(value, BaseEstimator):
-        return {"type": name, **_flatten_estimator(value, arrays, place)}
+        fitted = [(key, item) for key, item in vars(value).items() if _is_fitted(key)]
+        parameters = _flatten_each(_savable_parameters(value), arrays, place)
+        return {"type": name, "parameters": parameters, "fitted": _flatten_each(fitted, arrays, place)}
     fields = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value) if field.init]
-    return {"type": name, "fields": each(fields)}
+    return {"type": name, "fields": _flatten_each(fields, arrays, place)}
 
 
-def _flatten_array(array: np.ndarray, arrays: dict[str, np.ndarray], place: str) -> dict[str, Any]:
+def _flatten_each(items: Iterable[tuple[Any, Any]], arrays: Tensors, place: str) -> dict[str, Any]:
+    return {name: flatten(item, arrays, f"{place}.{name}") for name, item in items}
+
+
+def _flatten_array(array: np.ndarray, arrays: Tensors, place: str) -> dict[str, Any]:
     if array.dtype.kind in "OSU":
         kind = "objects" if array.dtype.kind == "O" else "strings"
         items = flatten(array.ravel().tolist(), arrays, place)
         return {"type": kind, "shape": list(array.shape), "items": items}
     if array.dtype.kind in "mM":
-        return {
-            "type": "times",
-            "unit": array.dtype.name,
-            "value": flatten(array.view(np.int64), arrays, place),
-        }
+        counts = flatten(array.view(np.int64), arrays, place)
+        return {"type": "times", "unit": array.dtype.name, "value": counts}
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise Unsavable(f"{place} is an array of {array.dtype}, which a model file cannot hold.")
     arrays[place] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
@@ -85,34 +94,24 @@ def _flatten_array(array: np.ndarray, arrays: dict[str, np.ndarray], place: str)
     return {"type": "array", "name": place, **order}
 
 
-def _flatten_estimator(model: Any, arrays: dict[str, np.ndarray], place: str) -> dict[str, Any]:
-    parameters = {}
+def _savable_parameters(model: Any) -> Iterator[tuple[str, Any]]:
     for name, value in model.get_params(deep=False).items():
         if name in _FIT_ONLY and not (value is None or np.isscalar(value)):
             continue
         if name == "random_state" and isinstance(value, np.random.Generator):
             continue
-        if hasattr(value, "to_numpy"):  # Centres given as a data frame.
-            value = value.to_numpy()
-        parameters[name] = flatten(value, arrays, f"{place}.{name}")
-    fitted = {
-        name: flatten(v, arrays, f"{place}.{name}") for name, v in vars(model).items() if _is_fitted(name)
-    }
-    return {"parameters": parameters, "fitted": fitted}
+        yield name, value.to_numpy() if hasattr(value, "to_numpy") else value  # Centres may be a data frame.
 
 
 def _is_fitted(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def rebuild(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+def rebuild(node: Any, arrays: Tensors) -> Any:
     """The inverse of `flatten`. Classes check their own fields as they are built."""
 
     def part(name: str) -> Any:
         return rebuild(node[name], arrays)
-
-    def named(name: str) -> dict[str, Any]:
-        return {key: rebuild(item, arrays) for key, item in node[name].items()}
 
     if isinstance(node, list):
         return [rebuild(item, arrays) for item in node]
@@ -151,6 +150,15 @@ def rebuild(node: Any, arrays: dict[str, np.ndarray]) -> Any:
                 raise ValueError("the random state is out of range")
             generator.set_state(state)
             return generator
+    return _rebuild_instance(node, arrays)
+
+
+def _rebuild_instance(node: dict[str, Any], arrays: Tensors) -> Any:
+    """An object of one of the registry's classes."""
+
+    def named(name: str) -> dict[str, Any]:
+        return {key: rebuild(item, arrays) for key, item in node[name].items()}
+
     kind = class_named(node["type"])
     if issubclass(kind, Enum):
         return kind(node["value"])
