@@ -31,9 +31,8 @@ def fit(flags: Flags) -> None:
         raise ValueError("--report needs held-out rows, so --holdout cannot be 0")
     with _workspace(flags) as workspace:
         needs_text = flags.categorical or flags.dates or flags.task == "classification"
-        data = read(
-            flags.data, workspace, flags.target or [], numeric=[] if needs_text else None, training=True
-        )
+        numeric: list[str] | None = [] if needs_text else None
+        data = read(flags.data, workspace, flags.target or [], numeric=numeric, training=True)
         model, held_out = train(data, flags, _resources(flags))
         model.save(flags.output)
         if flags.report and held_out:
@@ -68,15 +67,14 @@ def evaluate(flags: Flags) -> None:
         wanted = [*model.encoding.names, *(flags.target or model.targets)]
         data = read(flags.data, workspace, wanted, numeric=model.encoding.numeric_names)
         names = list(flags.target or (model.targets if isinstance(data, Table) else []))
-        target = read_target(data, names, model.task, getattr(model.estimator, "classes_", None))
+        target = read_target(data, names, model.task, model.classes)
         if model.task == "regression" and len(target.names) != model.n_outputs:
             raise InputError(
                 f"{data.name}: the model predicts {model.n_outputs} targets, not {len(target.names)}"
             )
         model.targets = target.names
-        evaluation = Evaluation.of(
-            model, model.encoding.features(data, target), target.y, f"of {Path(data.name).name}"
-        )
+        X = model.encoding.features(data, target)
+        evaluation = Evaluation.of(model, X, target.y, f"of {Path(data.name).name}")
         if flags.report:
             write_report(flags.report, evaluation)
     facts = evaluation.scores() | {"rows_without_target": data.n_rows - len(target.rows)}

@@ -27,26 +27,21 @@ class Predictions:
     with_probabilities: bool
     with_std: bool
 
-    def __post_init__(self) -> None:
-        self.classes = getattr(self.model.estimator, "classes_", None)
-
     def names(self) -> list[str]:
-        if self.classes is not None:
-            return [
-                "prediction",
-                *(f"probability_{label}" for label in self.classes if self.with_probabilities),
-            ]
+        if (classes := self.model.classes) is not None:
+            return ["prediction", *(f"probability_{label}" for label in classes if self.with_probabilities)]
         outputs = self.model.targets or [str(n + 1) for n in range(self.model.n_outputs)]
         suffixes = [f"_{name}" for name in outputs] if len(outputs) > 1 else [""]
-        return [kind + suffix for kind in ["prediction", "std"][: 1 + self.with_std] for suffix in suffixes]
+        kinds = ["prediction", "std"] if self.with_std else ["prediction"]
+        return [kind + suffix for kind in kinds for suffix in suffixes]
 
     def columns(self, rows: slice) -> list[np.ndarray]:
-        """The values for some rows. A class is given by its position in `classes`."""
+        """The values for some rows. A class is given by its position in the model's `classes`."""
         estimator, X = self.model.estimator, self.X[rows]
-        if self.classes is None:
+        if self.model.classes is None:
             parts = list(estimator.predict(X, return_std=True)) if self.with_std else [estimator.predict(X)]
         else:
-            parts = [np.searchsorted(self.classes, estimator.predict(X))]
+            parts = [np.searchsorted(self.model.classes, estimator.predict(X))]
             parts += [estimator.predict_proba(X)] if self.with_probabilities else []
         return [np.ascontiguousarray(column) for part in parts for column in part.reshape(X.shape[0], -1).T]
 
@@ -54,47 +49,16 @@ class Predictions:
 def write_predictions(path: str | None, predictions: Predictions, data: Data, kept: list[int]) -> None:
     """Nothing is written until every prediction is made."""
     connection = data.connection if isinstance(data, Table) else connect(data.workspace)
-    names = predictions.names()
-    fields = [f"p{n}" for n in range(len(names))]
-    if not data.n_rows:
-        connection.execute(f"CREATE TABLE predictions ({', '.join(f'{field} INT' for field in fields)})")
-    for rows in data.workspace.blocks(data.n_rows, len(names)):
-        connection.register("block", dict(zip(fields, predictions.columns(rows), strict=True)))
-        connection.execute(
-            f"{'INSERT INTO predictions' if rows.start else 'CREATE TABLE predictions AS'} FROM block"
-        )
-
+    _tabulate(predictions, data, connection)
     suffixes = [suffix.lower() for suffix in Path(path or "").suffixes[-2:]]
     is_parquet = suffixes[-1:] == [".parquet"]
-    if predictions.classes is not None:
-        labels = predictions.classes.tolist()
-        spell = repr if predictions.classes.dtype.kind in "iu" else lambda label: literal(str(label))
-        texts = [spell(label) if is_parquet else _inert(spell(label)) for label in labels]
-        fields[0] = f"[{', '.join(texts)}][p0 + 1]"
-    source = "predictions"
-    if isinstance(data, Table) and kept:
-        source = "cells POSITIONAL JOIN predictions"
-        fields = [f"c{n}" if is_parquet else _inert(f"c{n}") for n in kept] + fields
-        names = [data.names[n] for n in kept] + names
-    if not is_parquet:
-        names = list(
-            connection.sql(f"SELECT {', '.join(_inert(literal(name)) for name in names)}").fetchall()[0]
-        )
-    selection = ", ".join(f"{field} AS {identifier(name)}" for field, name in zip(fields, names, strict=True))
-    separator = "\t" if ".tsv" in suffixes else ","
-    compression = "gzip" if suffixes[-1:] == [".gz"] else "none"
-    options = (
-        "FORMAT parquet"
-        if is_parquet
-        else f"FORMAT csv, HEADER, SEP '{separator}', COMPRESSION {compression}"
-    )
+    query = _query(predictions, data, kept, connection, for_spreadsheets=not is_parquet)
+    options = "FORMAT parquet" if is_parquet else _csv_options(suffixes)
 
     def copy(destination: Path) -> None:
+        file = literal(str(destination))
         try:
-            connection.execute(
-                f"COPY (SELECT {selection} FROM {source}) TO {literal(str(destination))} "
-                f"({options}, USE_TMP_FILE false)"
-            )
+            connection.execute(f"COPY ({query}) TO {file} ({options}, USE_TMP_FILE false)")
         except duckdb.IOException as error:
             raise OSError(f"{path or 'the predictions'} could not be written: {first_line(error)}") from None
 
@@ -106,6 +70,47 @@ def write_predictions(path: str | None, predictions: Predictions, data: Data, ke
     else:
         with replacing(str(path)) as temporary:
             copy(temporary)
+
+
+def _tabulate(predictions: Predictions, data: Data, connection: duckdb.DuckDBPyConnection) -> None:
+    """Fill the table `predictions`, whose columns are p0, p1 and so on."""
+    fields = [f"p{n}" for n in range(len(predictions.names()))]
+    if not data.n_rows:
+        connection.execute(f"CREATE TABLE predictions ({', '.join(f'{field} INT' for field in fields)})")
+    for rows in data.workspace.blocks(data.n_rows, len(fields)):
+        connection.register("block", dict(zip(fields, predictions.columns(rows), strict=True)))
+        into = "INSERT INTO predictions" if rows.start else "CREATE TABLE predictions AS"
+        connection.execute(f"{into} FROM block")
+
+
+def _query(
+    predictions: Predictions,
+    data: Data,
+    kept: list[int],
+    connection: duckdb.DuckDBPyConnection,
+    *,
+    for_spreadsheets: bool,
+) -> str:
+    """SQL for the kept columns and the predictions, with their names and with classes spelled out."""
+    guarded = _inert if for_spreadsheets else str
+    names, source = predictions.names(), "predictions"
+    fields = [f"p{n}" for n in range(len(names))]
+    if (classes := predictions.model.classes) is not None:
+        labels = [str(c) if classes.dtype.kind in "iu" else literal(str(c)) for c in classes.tolist()]
+        fields[0] = f"[{', '.join(map(guarded, labels))}][p0 + 1]"
+    if isinstance(data, Table) and kept:
+        source = "cells POSITIONAL JOIN predictions"
+        fields = [guarded(f"c{n}") for n in kept] + fields
+        names = [data.names[n] for n in kept] + names
+    (headers,) = connection.sql(f"SELECT {', '.join(guarded(literal(name)) for name in names)}").fetchall()
+    columns = (f"{field} AS {identifier(header)}" for field, header in zip(fields, headers, strict=True))
+    return f"SELECT {', '.join(columns)} FROM {source}"
+
+
+def _csv_options(suffixes: list[str]) -> str:
+    separator = "\t" if ".tsv" in suffixes else ","
+    compression = "gzip" if suffixes[-1:] == [".gz"] else "none"
+    return f"FORMAT csv, HEADER, SEP '{separator}', COMPRESSION {compression}"
 
 
 def _inert(value: str) -> str:

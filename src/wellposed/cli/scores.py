@@ -30,9 +30,8 @@ class Evaluation:
 
         def encode(labels: np.ndarray) -> np.ndarray:
             distinct, codes = np.unique(labels, return_inverse=True)
-            return np.array([positions.setdefault(label, len(positions)) for label in distinct.tolist()])[
-                codes
-            ]
+            found = [positions.setdefault(label, len(positions)) for label in distinct.tolist()]
+            return np.array(found)[codes]
 
         actual = encode(y)
         unseen = len(positions) - len(model.estimator.classes_)

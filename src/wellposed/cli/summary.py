@@ -1,14 +1,12 @@
 """Facts about a model and its scores: as JSON for scripts, and as lines for people."""
 
-import dataclasses
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from wellposed.tables.encoding import TableEncoding
 from wellposed.tables.model import TableModel
-from wellposed.tables.names import counted, listing
+from wellposed.tables.names import counted, listing, with_reasons
 
 Facts = dict[str, Any]
 Lines = list[tuple[str, str]]
@@ -34,17 +32,19 @@ def model_facts(model: TableModel) -> Facts:
     if model.task == "classification":
         facts["classes"] = [c if isinstance(c, int | float) else str(c) for c in estimator.classes_.tolist()]
     if isinstance(encoding, TableEncoding):
-        facts["columns"] = {column.name: column.describe() for column in encoding.columns}
+        facts["columns"] = {column.name: column.kind for column in encoding.columns}
         facts["left_out"] = encoding.left_out
-    kernel = {
-        name: value for name, value in dataclasses.asdict(estimator.kernel_).items() if value is not None
-    }
     return facts | {
-        "kernel": {"name": type(estimator.kernel_).__name__} | {k: _brief(v) for k, v in kernel.items()},
+        "kernel": _kernel_facts(estimator.kernel_),
         "penalty": np.asarray(estimator.penalty_).tolist(),
         "centers": int(estimator.centers_.shape[0]),
         "iterations": int(np.max(estimator.n_iter_)),
     }
+
+
+def _kernel_facts(kernel: Any) -> Facts:
+    given = {name: _brief(value) for name, value in kernel.get_params().items() if value is not None}
+    return {"name": type(kernel).__name__, **given}
 
 
 def _brief(value: Any) -> float | str:
@@ -61,32 +61,42 @@ def model_lines(facts: Facts) -> Lines:
     if "rows" in facts:
         dropped = f"; {count:,} had no target" if (count := facts["rows_without_target"]) else ""
         lines.append(("Fitted", f"{counted(facts['rows'], 'row')} in {facts['seconds']:.1f} s{dropped}"))
-    by_kind = defaultdict(list)
-    for name, kind in facts.get("columns", {}).items():
-        by_kind[kind].append(name)
-    for kind, label in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
-        if by_kind[kind]:
-            lines.append((label, listing(by_kind[kind])))
-    if "columns" not in facts:
-        lines.append(("Features", f"{facts['features']:,}"))
-    if facts.get("left_out"):
-        lines.append(("Left out", ", ".join(f"{name!r} ({why})" for name, why in facts["left_out"].items())))
-    name, *settings = facts["kernel"].items()
-    details = [f"{key.replace('_', ' ')} {v if isinstance(v, str) else number(v)}" for key, v in settings]
-    lines.append(("Kernel", ", ".join([name[1], *details])))
     penalties = " to ".join(dict.fromkeys(f"{extreme(facts['penalty']):.2g}" for extreme in (np.min, np.max)))
+    lines += _column_lines(facts)
+    lines.append(("Kernel", _kernel_text(**facts["kernel"])))
     lines.append(("Model", f"penalty {penalties}, {counted(facts['centers'], 'centre')}"))
     return lines + (score_lines("Held out", facts["held_out"]) if facts.get("held_out") else [])
 
 
+def _column_lines(facts: Facts) -> Lines:
+    if "columns" not in facts:
+        return [("Features", f"{facts['features']:,}")]
+    lines = []
+    for wanted, label in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
+        if names := [name for name, kind in facts["columns"].items() if kind == wanted]:
+            lines.append((label, listing(names)))
+    if facts["left_out"]:
+        lines.append(("Left out", with_reasons(facts["left_out"])))
+    return lines
+
+
+def _kernel_text(name: str, **settings: float | str) -> str:
+    shown = {key: value if isinstance(value, str) else number(value) for key, value in settings.items()}
+    return ", ".join([name, *(f"{key.replace('_', ' ')} {text}" for key, text in shown.items())])
+
+
 def score_lines(label: str, scores: Facts) -> Lines:
     lines = [(label, counted(scores["rows"], "row"))]
-    for target, own in scores.get("targets", {"": scores}).items():
+    for target, own in by_target(scores).items():
         for name, value, baseline in metrics(own):
-            lines.append(
-                (f"  {name}", "  ".join(filter(None, [value, baseline and f"({baseline})", target])))
-            )
+            parts = [value, f"({baseline})" if baseline else "", target]
+            lines.append((f"  {name}", "  ".join(filter(None, parts))))
     return lines
+
+
+def by_target(scores: Facts) -> dict[str, Facts]:
+    """A lone target's scores go under the empty name."""
+    return scores.get("targets", {"": scores})
 
 
 def metrics(scores: Facts) -> list[tuple[str, str, str]]:

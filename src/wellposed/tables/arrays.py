@@ -1,7 +1,6 @@
 """Files that hold numbers only: svmlight, .npy and .npz."""
 
 import re
-import shutil
 import zipfile
 import zlib
 from codecs import BOM_UTF8
@@ -15,7 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from wellposed.tables.names import listing
-from wellposed.tables.workspace import InputError, Workspace, first_bytes
+from wellposed.tables.unpacking import ZIP_START, copy_to_disk, first_bytes
+from wellposed.tables.workspace import InputError, Workspace
 
 _SVMLIGHT_LINE = re.compile(rb"\s*[-+.\deE]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]+)+\s*(#.*)?")
 _NUMPY_ERRORS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
@@ -55,10 +55,10 @@ class Arrays:
 
 def is_svmlight(path: Path) -> bool:
     start = first_bytes(path, 1 << 20).removeprefix(BOM_UTF8)
-    lines = (line for line in start.splitlines() if b":" in line and not line.startswith(b"#"))
-    first = next((line for line in start.splitlines() if line.strip() and not line.startswith(b"#")), b"")
+    lines = [line for line in start.splitlines() if line.strip() and not line.startswith(b"#")]
     # A row of zeros is a bare label, so the first pair may come later. A header is never a number.
-    return bool(re.match(rb"\s*[-+.\d]", first) and _SVMLIGHT_LINE.match(next(lines, b"")))
+    with_pairs = next((line for line in lines if b":" in line), b"")
+    return bool(_SVMLIGHT_LINE.match(with_pairs) and re.match(rb"\s*[-+.\d]", lines[0]))
 
 
 def read_svmlight(path: Path, name: str, workspace: Workspace) -> Arrays:
@@ -72,7 +72,7 @@ def read_svmlight(path: Path, name: str, workspace: Workspace) -> Arrays:
         return None
 
     with path.open("rb") as file:
-        start = file.seek(len(BOM_UTF8) * (first_bytes(path, 3) == BOM_UTF8))
+        start = file.seek(len(BOM_UTF8) if first_bytes(path).startswith(BOM_UTF8) else 0)
         try:
             X, y = load_svmlight_file(file, zero_based=True)
             return Arrays(name, workspace, sparse.csr_array(X), y, is_svmlight=True)
@@ -88,7 +88,7 @@ def read_svmlight(path: Path, name: str, workspace: Workspace) -> Arrays:
 
 def read_numpy(path: Path, name: str, workspace: Workspace, training: bool) -> Arrays:
     """A .npy matrix, or from a .npz `X` and `y`, or else its `_train` or `_test` pair."""
-    if not zipfile.is_zipfile(path) or first_bytes(path).startswith(b"\x93"):
+    if not (first_bytes(path).startswith(ZIP_START) and zipfile.is_zipfile(path)):
         return Arrays(name, workspace, map_array(path, name))
     with zipfile.ZipFile(path) as archive:
         members = {member.removesuffix(".npy").lower(): member for member in archive.namelist()}
@@ -96,20 +96,21 @@ def read_numpy(path: Path, name: str, workspace: Workspace, training: bool) -> A
         def extract(key: str) -> np.ndarray:
             # Unpacked to disk, since np.load would read the whole member into memory.
             try:
-                with archive.open(members[key]) as source, (copy := workspace.new_path()).open("wb") as file:
-                    shutil.copyfileobj(source, file)
+                with archive.open(members[key]) as stream:
+                    copy = copy_to_disk(stream, workspace)
             except _NUMPY_ERRORS as error:
                 raise InputError(f"{name}: the array {key!r} is damaged: {error}") from None
             return map_array(copy, name)
 
-        part = "" if "x" in members else "_train" if training else "_test"
+        part = "_train" if training else "_test"
+        if "x" in members:
+            part = ""
         if f"x{part}" not in members:
             raise InputError(f"{name}: expected an array 'X' or 'X{part}', but found {listing([*members])}")
         if part:
             workspace.tell(f"{name}: using X{part}.")
-        return Arrays(
-            name, workspace, extract(f"x{part}"), extract(f"y{part}") if f"y{part}" in members else None
-        )
+        y = extract(f"y{part}") if f"y{part}" in members else None
+        return Arrays(name, workspace, extract(f"x{part}"), y)
 
 
 def map_array(path: Path, name: str) -> np.ndarray:

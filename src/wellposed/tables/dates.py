@@ -45,12 +45,17 @@ def parse_date(text: str, order: str | None) -> float | None:
             return seconds
     try:
         year, month, day = _year_month_day(_WEEKDAY.sub("", text), order)
-        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
-        if len(year) not in (2, 4):
-            return None
-        return (date(century + int(year), int(month), int(day)).toordinal() - _EPOCH) * DAY + seconds
+        return (date(_full_year(year), int(month), int(day)).toordinal() - _EPOCH) * DAY + seconds
     except (ValueError, OverflowError):
         return None
+
+
+def _full_year(year: str) -> int:
+    if len(year) == 2:
+        return int(year) + (2000 if int(year) < 69 else 1900)
+    if len(year) != 4:
+        raise ValueError(f"{year} is not a year")
+    return int(year)
 
 
 def _year_month_day(text: str, order: str | None) -> tuple[str, ...]:

@@ -26,7 +26,8 @@ def read_delimited(
     table = Table(name, workspace, layout.names, layout)
     head = [cells[: len(layout.names)] for _, cells in islice(layout.rows(), 50)]
     typed = _plain_columns(layout, head, numeric) if workspace.decimal != "," else set()
-    if not ((typed and _loads_whole(table, layout, head, typed)) or _loads_whole(table, layout, head, set())):
+    is_loaded = bool(typed) and _loads_whole(table, layout, head, typed)
+    if not (is_loaded or _loads_whole(table, layout, head, typed=set())):
         # DuckDB's lenient modes drop cells silently, so an irregular file is first made regular.
         layout.rewrite(regular := workspace.new_path())
         try:

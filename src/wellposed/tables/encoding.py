@@ -1,17 +1,15 @@
 """From a data file to a matrix of features, in the same way at fit and at predict time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from wellposed.data.rows import densify
 from wellposed.tables.arrays import Arrays
-from wellposed.tables.columns import (
-    Category,
-    Column,
-    Number,
-)
+from wellposed.tables.columns import Category, Column, Number
 from wellposed.tables.names import counted
 from wellposed.tables.readers import Data
 from wellposed.tables.table import Table
@@ -24,6 +22,11 @@ class TableEncoding:
     columns: list[Column]
     dtype: str = "float64"
     left_out: dict[str, str] = field(default_factory=dict)  # A column's name, and why.
+
+    @classmethod
+    def of_plain_numbers(cls, names: Iterable[str]) -> Self:
+        """Columns that are taken as they are, for a model that was not fitted on a table."""
+        return cls([Number(str(name), missing="refuse") for name in names])
 
     @property
     def width(self) -> int:
@@ -50,7 +53,7 @@ class TableEncoding:
         if not isinstance(data, Table):
             raise InputError(f"{data.name} has no named columns, but the model was fitted on a table")
         for name in self.names:
-            data.find(name)
+            data.find(name)  # Names a missing column before any is read.
         values = [column.read(data) for column in self.columns]
         return self.encode(values, target.rows if target else np.arange(data.n_rows), data.workspace)
 
@@ -85,28 +88,30 @@ class ArrayEncoding:
         return [f"feature {first + n}" for n in range(self.width)]
 
     def features(self, data: Data, target: Target | None = None) -> Any:
-        rows, targets = (target.rows, target.names) if target else (None, [])
         if isinstance(data, Table):
-            names = [name for name in data.names if name not in targets]
-            if len(names) != self.width:
-                raise InputError(
-                    f"{data.name} has {len(names)} columns, but the model was fitted on features without "
-                    f"names, and needs exactly its {self.width}, in order"
-                )
-            return TableEncoding([Number(name, missing="refuse") for name in names]).features(data, target)
+            return self._in_order(data, target.names if target else []).features(data, target)
         data.check_finite()
         X = self._align_svmlight(data) if data.is_svmlight else data.X
         if X.shape[1] != self.width:
             raise InputError(f"{data.name} has {X.shape[1]} features, but the model takes {self.width}")
         if sparse.issparse(X) and self.is_sparse:
-            return X if rows is None else sparse.csr_array(X)[rows]
-        if rows is None and not sparse.issparse(X):
+            return sparse.csr_array(X)[target.rows] if target else X
+        if not (target or sparse.issparse(X)):
             return X
-        rows = np.arange(data.n_rows) if rows is None else rows
+        rows = target.rows if target else np.arange(data.n_rows)
         dense = data.workspace.empty((len(rows), self.width), X.dtype)
         for block in data.workspace.blocks(len(rows), self.width):
-            dense[block] = X[rows[block]].toarray() if sparse.issparse(X) else X[rows[block]]
+            dense[block] = densify(X[rows[block]])
         return dense
+
+    def _in_order(self, table: Table, targets: list[str]) -> TableEncoding:
+        names = [name for name in table.names if name not in targets]
+        if len(names) != self.width:
+            raise InputError(
+                f"{table.name} has {len(names)} columns, but the model was fitted on features without "
+                f"names, and needs exactly its {self.width}, in order"
+            )
+        return TableEncoding.of_plain_numbers(names)
 
     def _align_svmlight(self, data: Arrays) -> Any:
         has_zero = bool(np.any(data.X.indices == 0))

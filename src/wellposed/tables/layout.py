@@ -51,31 +51,47 @@ class Layout:
 def find_layout(path: Path, name: str, wanted: Sequence[str]) -> Layout:
     """Take as header the record that holds most of the `wanted` names and best matches what follows it."""
     keys = set(map(key, wanted))
-    candidates = []
-    for separator in _SEPARATORS:
-        head = _head(path, name, separator)
-        titles = full_rows = 0
-        width = max(map(_filled, head), default=0)
-        for index, cells in enumerate(head):
-            if not _filled(cells):
-                continue
-            below = [_span(row) for row in head[index + 1 :] if _filled(row)][:10]
-            fits = 2 * sum(span <= len(cells) for span in below) >= len(below)
-            matches = len(keys.intersection(map(key, cells)))
-            # Below a full row, a cell that equals a wanted name is more likely data than a header.
-            if not full_rows or (matches and (width <= 2 or full_rows == 1) and not _numbers(cells)):
-                score = (matches, fits and len(cells) > 1, fits, _filled(cells), -index)
-                candidates.append((score, separator, index, titles, cells))
-            titles += 1
-            full_rows += _filled(cells) == width > 1 or _numbers(cells) > 1
+    candidates = [header for mark in _SEPARATORS for header in _headers(_head(path, name, mark), mark, keys)]
     if not candidates:
         raise InputError(f"{name}: the file is empty")
-    (matches, *_), separator, index, titles, cells = max(candidates, key=lambda candidate: candidate[0])
-    if not matches and 2 * _numbers(cells) >= _filled(cells):
-        return Layout(path, name, separator, [f"column{n + 1}" for n in range(len(cells))], index, titles)
-    underneath = _head(path, name, separator)[index + 1 : index + 2]
-    is_underlined = any(_filled(row) > 1 and not "".join(row).strip("-= ") for row in underneath)
-    return Layout(path, name, separator, list(map(tidy, cells)), index + 1 + is_underlined, titles)
+    header = max(candidates, key=lambda candidate: candidate.merit)
+    cells, index = header.cells, header.index
+    if not header.matches and 2 * _numbers(cells) >= _filled(cells):
+        names, skip = [f"column{n + 1}" for n in range(len(cells))], index
+    else:
+        underneath = _head(path, name, header.separator)[index + 1 : index + 2]
+        is_underlined = any(_filled(row) > 1 and not "".join(row).strip("-= ") for row in underneath)
+        names, skip = list(map(tidy, cells)), index + 1 + is_underlined
+    return Layout(path, name, header.separator, names, skip, header.title_lines)
+
+
+@dataclass
+class _Header:
+    """A record that may be the header, or the first row of a file without one."""
+
+    separator: str
+    cells: list[str]
+    index: int
+    title_lines: int
+    matches: int  # The wanted names that it holds.
+    fits: bool  # Whether most of the next rows are no longer.
+
+    @property
+    def merit(self) -> tuple[int, ...]:
+        return self.matches, self.fits and len(self.cells) > 1, self.fits, _filled(self.cells), -self.index
+
+
+def _headers(head: list[list[str]], separator: str, keys: set[str]) -> Iterator[_Header]:
+    records = [(index, cells) for index, cells in enumerate(head) if _filled(cells)]
+    width, full_rows = max(map(_filled, head), default=0), 0
+    for above, (index, cells) in enumerate(records):
+        below = [_span(row) for _, row in records[above + 1 : above + 11]]
+        fits = 2 * sum(span <= len(cells) for span in below) >= len(below)
+        matches = len(keys.intersection(map(key, cells)))
+        # Below a full row, a cell that equals a wanted name is more likely data than a header.
+        if not full_rows or (matches and (width <= 2 or full_rows == 1) and not _numbers(cells)):
+            yield _Header(separator, cells, index, above, matches, fits)
+        full_rows += _filled(cells) == width > 1 or _numbers(cells) > 1
 
 
 def _head(path: Path, name: str, separator: str) -> list[list[str]]:

@@ -7,20 +7,17 @@ import numpy as np
 
 from wellposed.tables import kinds
 from wellposed.tables.arrays import Arrays
-from wellposed.tables.columns import (
-    MOST_INDICATORS,
-    Category,
-    Column,
-    Date,
-    Number,
+from wellposed.tables.columns import MOST_INDICATORS, Category, Column, Date, Number
+from wellposed.tables.encoding import ArrayEncoding, TableEncoding
+from wellposed.tables.levels import (
     distinct_levels,
     indicator_vectors,
     level_of,
     match_levels,
     mean_target_vectors,
 )
-from wellposed.tables.encoding import ArrayEncoding, TableEncoding
-from wellposed.tables.names import key
+from wellposed.tables.names import key, with_reasons
+from wellposed.tables.parsing import read_dates, read_numbers
 from wellposed.tables.table import Table
 from wellposed.tables.target import Target
 from wellposed.tables.workspace import InputError
@@ -69,10 +66,8 @@ def learn_table_encoding(
         columns.append(column)
         values.append(cells)
     if not columns:
-        reasons = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
-        raise InputError(
-            f"{table.name}: no column is left to predict from{'; left out ' * bool(reasons)}{reasons}"
-        )
+        reasons = f"; left out {with_reasons(left_out)}" if left_out else ""
+        raise InputError(f"{table.name}: no column is left to predict from{reasons}")
     encoding = TableEncoding(columns, left_out=left_out)
     if not force_float64 and len(target.rows) * encoding.width > _SMALL_CELLS:
         encoding.dtype = "float32"
@@ -93,13 +88,12 @@ def _learn_column(
     kind = role or kinds.guess_kind(table, position)
     column: Column
     if kind == "date":
-        cells, order = table.dates(position)
+        cells, order = read_dates(table, position)
         column = replace(Date.learn(name, cells[rows]), order=order)
         column.learn_cycles(cells[rows])
     elif kind == "number" and (role or not kinds.is_code(name)):
-        cells = table.numbers(
-            position, remedy="; correct it, or pass the column to --categorical or --ignore"
-        )
+        remedy = "; correct it, or pass the column to --categorical or --ignore"
+        cells = read_numbers(table, position, remedy)
         if not role and len(table.names) > 2 and kinds.is_row_identifier(name, cells):
             return "identifier"
         if not role and kinds.may_be_serial_dates(cells):

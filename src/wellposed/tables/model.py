@@ -9,7 +9,6 @@ from sklearn.base import is_classifier
 
 from wellposed.memory import available_memory
 from wellposed.model_file import save
-from wellposed.tables.columns import Number
 from wellposed.tables.encoding import ArrayEncoding, Encoding, TableEncoding
 from wellposed.tables.readers import read
 from wellposed.tables.workspace import Workspace
@@ -29,14 +28,18 @@ class TableModel:
         """Feed an estimator that was fitted in Python with the numbers of a file, as they are."""
         if not hasattr(estimator, "feature_names_in_"):
             return cls(estimator, ArrayEncoding(estimator.n_features_in_, is_sparse=True), [])
-        columns = [Number(str(name), missing="refuse") for name in estimator.feature_names_in_]
+        encoding = TableEncoding.of_plain_numbers(estimator.feature_names_in_)
         # The columns are matched here, and the estimator would warn of a matrix without names.
         del estimator.feature_names_in_
-        return cls(estimator, TableEncoding([*columns]), [])
+        return cls(estimator, encoding, [])
 
     @property
     def task(self) -> str:
         return "classification" if is_classifier(self.estimator) else "regression"
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return getattr(self.estimator, "classes_", None)
 
     @property
     def n_outputs(self) -> int:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 
 def tidy(text: str) -> str:
@@ -23,6 +23,10 @@ def words(name: str) -> list[str]:
 def listing(names: Sequence[str], most: int = 12) -> str:
     shown = ", ".join(map(repr, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def with_reasons(reasons: Mapping[str, str]) -> str:
+    return ", ".join(f"{name!r} ({reason})" for name, reason in reasons.items())
 
 
 def counted(count: int, noun: str) -> str:

@@ -58,7 +58,9 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
         for cell in cells
         if "." in cell or "," in cell
     )
-    return None if lead == 0 else "." if lead > 0 else ","
+    if lead == 0:
+        return None
+    return "." if lead > 0 else ","
 
 
 def plain_number_sql(cell: str, decimal: str | None) -> str:

@@ -14,7 +14,8 @@ from wellposed.tables.database import connect, file_literal, first_line
 from wellposed.tables.delimited import read_delimited
 from wellposed.tables.names import tidy
 from wellposed.tables.table import Table
-from wellposed.tables.workspace import InputError, Workspace, first_bytes
+from wellposed.tables.unpacking import ZIP_START, first_bytes, unpack
+from wellposed.tables.workspace import InputError, Workspace
 
 Data = Table | Arrays
 
@@ -39,11 +40,11 @@ def read(
     if not isinstance(source, str | os.PathLike):
         return read_typed(source, "the data frame", workspace)
     name = os.fspath(source)
-    path = workspace.unpack(name)
+    path = unpack(name, workspace)
     start = first_bytes(path)
     if start.startswith(b"PAR1"):
         return read_typed(path, name, workspace)
-    if start.startswith((b"\x93NUMPY", b"PK\x03\x04")):
+    if start.startswith((b"\x93NUMPY", ZIP_START)):
         return read_numpy(path, name, workspace, training)
     if is_svmlight(path):
         return read_svmlight(path, name, workspace)

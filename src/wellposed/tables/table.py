@@ -2,13 +2,13 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from wellposed.tables import dates, numbers
+from wellposed.tables import numbers
 from wellposed.tables.database import connect, literal
 from wellposed.tables.layout import Layout
 from wellposed.tables.names import key, listing, tidy
@@ -28,6 +28,10 @@ class Table:
         self._positions: dict[str, list[int]] = defaultdict(list)
         for column, header in enumerate(names):
             self._positions[key(header)].append(column)
+
+    def load(self, source: str) -> None:
+        self.query(f"CREATE OR REPLACE TABLE cells AS {source}")
+        self.n_rows = self.query("SELECT count(*) FROM cells")[0][0]
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()
@@ -76,30 +80,6 @@ class Table:
                 samples[column] = _with_value([cell for (cell,) in self.query(found)])
         return samples
 
-    def numbers(self, column: int, remedy: str = "") -> np.ndarray:
-        """The column as float64, with NaN for missing cells."""
-        mark = None if column in self.typed_numbers else self._decimal_mark(column)
-        plain = numbers.plain_number_sql(self.text(column), mark)
-
-        def explain(cell: str) -> str:
-            if numbers.is_number(cell):
-                return "has an unclear decimal mark; write the column one way, or pass --decimal . or ,"
-            return "is not a finite number" + remedy
-
-        return self._parse(
-            column,
-            f"CAST(c{column} AS DOUBLE)" if column in self.typed_numbers else plain,
-            lambda cell: numbers.parse_number(cell, mark),
-            explain,
-        )
-
-    def dates(self, column: int, known_order: str | None = None) -> tuple[np.ndarray, str | None]:
-        """Seconds since 1970, and the order of day and month if the column needed one."""
-        order = self.workspace.date_order or self._date_order(column, known_order)
-        plain = dates.iso_date_sql(self.text(column))
-        cause = "is not a date" + (f" in the order {order}" if order else "")
-        return self._parse(column, plain, lambda cell: dates.parse_date(cell, order), lambda _: cause), order
-
     def n_distinct(self, column: int) -> tuple[int, int]:
         """How many different texts a column has, and in how many cells."""
         text = f"nullif(trim({self.text(column)}), '')"
@@ -112,68 +92,25 @@ class Table:
         self.query(f"CREATE OR REPLACE TYPE level AS ENUM (SELECT DISTINCT {text} FROM cells ORDER BY 1)")
         codes = self.workspace.empty((self.n_rows,), np.int32)
         for rows in self.workspace.blocks(self.n_rows):
-            codes[rows] = self._fetch(f"enum_code(CAST({text} AS level))", rows)
+            codes[rows] = self.fetch(f"enum_code(CAST({text} AS level))", rows)
         return codes, self.query("SELECT enum_range(NULL::level)")[0][0]
 
-    def _fetch(self, expression: str, rows: slice) -> Any:
+    def fetch(self, expression: str, rows: slice) -> Any:
         sql = f"SELECT {expression} AS value FROM cells WHERE rowid >= {rows.start} AND rowid < {rows.stop}"
         return self.connection.execute(sql).fetchnumpy()["value"]
 
-    def _parse(
-        self, column: int, plain: str, parse: Callable[[str], float | None], explain: Callable[[str], str]
-    ) -> np.ndarray:
-        """Plain cells are converted by the SQL in `plain`, and the rest by `parse`."""
-        values = self.workspace.empty((self.n_rows,), np.float64)
-        for rows in self.workspace.blocks(self.n_rows, width=4):
-            empty = f"CASE WHEN c{column} IS NULL THEN 'nan'::DOUBLE ELSE 'inf'::DOUBLE END"
-            block = values[rows]
-            block[:] = self._fetch(f"coalesce({plain}, {empty})", rows)
-            if (rest := np.flatnonzero(np.isinf(block))).size:
-                between = slice(rows.start + rest[0], rows.start + rest[-1] + 1)
-                cells, cached = self._fetch(self.text(column), between), cache(parse)
-                for row, cell in zip(rest, np.asarray(cells)[rest - rest[0]], strict=True):
-                    if (value := cached(cell)) is None or abs(value) == np.inf:
-                        place = self.place(rows.start + int(row), column)
-                        raise InputError(f"{place}: {cell[:60]!r} {explain(cell)}")
-                    block[row] = value
-        return values
-
-    def _decimal_mark(self, column: int) -> str | None:
-        return self.workspace.decimal or numbers.decimal_mark(self.samples[column]) or self._usual_mark
-
     @cached_property
-    def _usual_mark(self) -> str | None:
+    def usual_decimal_mark(self) -> str | None:
         """The mark for a column whose own cells, such as 1.234, do not tell."""
         numeric = (cells for cells in self.samples if all(map(numbers.is_number, cells[:20])))
         marks = set(map(numbers.decimal_mark, numeric)) - {None}
         separator = self.layout.separator if self.layout else ","
+        if len(marks) > 1 or (marks == {","} and separator == ","):
+            return None
         if marks:
-            return marks.pop() if len(marks) == 1 and (marks == {"."} or separator != ",") else None
+            return marks.pop()
         has_commas = any("," in cell and numbers.is_number(cell) for cells in self.samples for cell in cells)
         return None if has_commas or separator == ";" else "."
-
-    def _date_order(self, column: int, known: str | None) -> str | None:
-        text = self.text(column)
-        parts = f"regexp_extract({text}, '{dates.UNORDERED}', ['a', 'separator', 'b', 'c'])"
-        ((first, second, differs, short_year, row),) = self.query(
-            f"""SELECT max(p.a::INT), max(p.b::INT), bool_or(p.a::INT <> p.b::INT),
-                       bool_or(p.separator = '-' AND length(p.c) = 2), min(rowid)
-                FROM (SELECT rowid, {parts} p FROM cells WHERE regexp_matches({text}, '{dates.UNORDERED}'))"""
-        )
-        if row is None:
-            return None
-        if not short_year and max(first, second) > 12:
-            return "dmy" if first > 12 else "mdy"
-        if known or not (differs or short_year):
-            return known or "dmy"
-        raise InputError(
-            f"{self.place(row, column)}: the order of day and month in {self.cell(row, column)!r} is "
-            "ambiguous; pass --date-order dmy, mdy or ymd"
-        )
-
-    def load(self, source: str) -> None:
-        self.query(f"CREATE OR REPLACE TABLE cells AS {source}")
-        self.n_rows = self.query("SELECT count(*) FROM cells")[0][0]
 
 
 def _with_value(cells: Sequence[str | None]) -> list[str]:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from wellposed.tables.arrays import Arrays, map_array
-from wellposed.tables.columns import distinct_levels, match_levels
 from wellposed.tables.kinds import guess_kind
+from wellposed.tables.levels import distinct_levels, match_levels
 from wellposed.tables.names import counted, listing, tidy
 from wellposed.tables.numbers import MISSING
+from wellposed.tables.parsing import read_numbers
 from wellposed.tables.readers import Data
 from wellposed.tables.table import Table
+from wellposed.tables.unpacking import unpack
 from wellposed.tables.workspace import InputError
 
 _MOST_INFERRED_CLASSES = 20
@@ -37,34 +39,39 @@ def read_target(
     rows: np.ndarray = np.flatnonzero(known).astype(np.int32 if data.n_rows < 2**31 else np.int64)
     if not len(rows):
         raise InputError(f"{data.name}: no row has a value for {listing(names)}")
-    if len(rows) < data.n_rows:
-        data.workspace.tell(
-            f"{data.name}: left out {counted(data.n_rows - len(rows), 'row')} without a target."
-        )
+    if n_left_out := data.n_rows - len(rows):
+        data.workspace.tell(f"{data.name}: left out {counted(n_left_out, 'row')} without a target.")
     y = np.asarray(y)[rows]
-    if not task and y.dtype.kind == "U" and len(np.unique(y)) > max(_MOST_INFERRED_CLASSES, len(y) / 2):
-        raise InputError(
-            f"{data.name}: the target holds text such as {str(y[0])[:60]!r}, and few values repeat; "
-            "write it as plain numbers, or pass --task classification"
-        )
-    task = task or ("classification" if _holds_classes(y, data) else "regression")
-    if task == "regression" and y.dtype.kind not in "biuf":
-        raise InputError(f"{data.name}: regression needs numbers, but the target holds {str(y[0])!r}")
-    if task == "classification" and y.ndim > 1:
+    task = task or _infer_task(y, data)
+    if task == "regression":
+        if y.dtype.kind not in "biuf":
+            raise InputError(f"{data.name}: regression needs numbers, but the target holds {str(y[0])!r}")
+        return Target(names, task, y.astype(np.float64, copy=False), rows)
+    if y.ndim > 1:
         raise InputError(f"{data.name}: classification takes one target, not {y.shape[1]}")
-    if task == "classification" and isinstance(data, Table) and classes is None and y.dtype.kind == "f":
+    if y.dtype.kind == "f" and isinstance(data, Table) and classes is None:
         column = data.find(names[0])
         # Labels such as 007 and 1.10 keep their spelling.
         if not _whole(y) or any(re.match(r"0\d", cell) for cell in data.samples[column]):
             y = _labels(data, column, None)[0][rows]
-    if task == "classification" and y.dtype.kind == "f":
-        y = y.astype(np.int64) if _whole(y) else y.astype(str)
-    return Target(names, task, y.astype(np.float64, copy=False) if task == "regression" else y, rows)
+    if y.dtype.kind == "f":
+        y = y.astype(np.int64 if _whole(y) else str)
+    return Target(names, task, y, rows)
+
+
+def _infer_task(y: np.ndarray, data: Data) -> str:
+    if y.dtype.kind == "U" and len(np.unique(y)) > max(_MOST_INFERRED_CLASSES, len(y) / 2):
+        raise InputError(
+            f"{data.name}: the target holds text such as {str(y[0])[:60]!r}, and few values repeat; "
+            "write it as plain numbers, or pass --task classification"
+        )
+    return "classification" if _holds_classes(y, data) else "regression"
 
 
 def _from_table(
     table: Table, names: list[str], task: str | None, classes: np.ndarray | None
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The target's names, its value in each row, and whether the row has one."""
     if not table.n_rows:
         raise InputError(f"{table.name}: there are no rows below the header")
     if not names:
@@ -79,7 +86,7 @@ def _from_table(
         is_text = guess_kind(table, columns[0]) != "number"
     if is_text:
         return names, *_labels(table, columns[0], classes)
-    y = np.column_stack([table.numbers(column) for column in columns])
+    y = np.column_stack([read_numbers(table, column) for column in columns])
     return names, y[:, 0] if len(columns) == 1 else y, ~np.isnan(y).any(axis=1)
 
 
@@ -98,7 +105,7 @@ def _labels(table: Table, column: int, classes: np.ndarray | None) -> tuple[np.n
 
 def _from_arrays(data: Arrays, names: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
     if len(names) == 1 and os.path.isfile(names[0]):
-        y = map_array(data.workspace.unpack(names[0]), names[0])
+        y = map_array(unpack(names[0], data.workspace), names[0])
         data = Arrays(data.name, data.workspace, data.X, y)
     elif names:
         raise InputError(f"{data.name} has no named columns, and {names[0]!r} is not a .npy file of targets")

@@ -81,14 +81,7 @@ def calibration(actual: np.ndarray, probabilities: np.ndarray, labels: list[str]
 
 def regularization_path(path: Path | None, chosen: float, error_name: str) -> str:
     title = "Regularization path"
-    values = np.asarray([] if path is None else path.values, dtype=float)
-    curves = {}
-    for name in ("training", "validation") if len(values) > 1 else ():
-        if np.size(errors := getattr(path, f"{name}_error")) >= len(values):
-            errors = np.asarray(errors, dtype=float).reshape(len(values), -1).mean(axis=1)
-            if (drawn := np.isfinite(errors) & (values > 0)).any():
-                curves[name] = values[drawn], errors[drawn]
-    if path is None or not curves:
+    if path is None or not (curves := _curves(path)):
         return figure(title, "The fit tried only one amount of regularization.", "")
     xs, ys = zip(*curves.values(), strict=True)
     across = Axis.over(path.parameter.capitalize(), *xs, is_log=path.parameter == "penalty")
@@ -100,6 +93,17 @@ def regularization_path(path: Path | None, chosen: float, error_name: str) -> st
         ends = np.array([chart.y.low, chart.y.high])
         chart.line([chosen, chosen], 10**ends if is_steep else ends, "guide", legend="chosen")
     return figure(title, "Too little regularization fits the noise, and too much misses the signal.", chart)
+
+
+def _curves(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The points that can be drawn, for each error that was measured."""
+    values, curves = np.asarray(path.values, dtype=float), {}
+    for name, errors in (("training", path.training_error), ("validation", path.validation_error)):
+        if 1 < len(values) <= np.size(errors):
+            means = np.asarray(errors, dtype=float).reshape(len(values), -1).mean(axis=1)
+            if (drawn := np.isfinite(means) & (values > 0)).any():
+                curves[name] = values[drawn], means[drawn]
+    return curves
 
 
 def importances(shares: dict[str, float]) -> str:

@@ -37,11 +37,10 @@ def _quality(evaluation: Evaluation) -> str:
     actual, predicted, scores = evaluation.actual, evaluation.predicted, evaluation.scores()
     if evaluation.probabilities is not None:
         pictures = figures.confusion(actual, predicted, evaluation.labels)
-        return _section(
-            scores, pictures + figures.calibration(actual, evaluation.probabilities, evaluation.labels)
-        )
+        pictures += figures.calibration(actual, evaluation.probabilities, evaluation.labels)
+        return _section(scores, pictures)
     sections = []
-    for n, (name, own) in enumerate(scores.get("targets", {"": scores}).items()):
+    for n, (name, own) in enumerate(summary.by_target(scores).items()):
         pictures = figures.regression_figures(actual[:, n], predicted[:, n]) if n < _MOST_TARGETS else ""
         sections.append((f"<h2>{escape(name)}</h2>" if name else "") + _section(own, pictures))
     return "".join(sections)

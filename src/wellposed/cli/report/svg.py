@@ -26,7 +26,9 @@ class Axis:
         joined = np.concatenate([np.ravel(value) for value in values])
         joined = np.log10(joined) if is_log else joined
         low, high = float(joined.min()), float(joined.max())
-        margin = max(0.04 * (high - low), 1e-9 * abs(high)) if high > low else 0.1 * abs(high) or 1.0
+        margin = max(0.04 * (high - low), 1e-9 * abs(high))
+        if high == low:
+            margin = 0.1 * abs(high) or 1.0
         return cls(title, low - margin, high + margin, is_log)
 
     def share(self, values: ArrayLike) -> np.ndarray:

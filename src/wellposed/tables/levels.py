@@ -1,0 +1,70 @@
+"""The levels of a category: which texts are the same one, and the features that stand for each."""
+
+from collections import Counter
+
+import numpy as np
+
+from wellposed.tables.names import tidy
+from wellposed.tables.numbers import MISSING
+
+_FOLDS = 10
+
+
+def level_of(text: str) -> str:
+    """The empty level stands for every spelling of a missing cell; 3.0 and 3 are one level."""
+    text = tidy(text)
+    if text.lower() in MISSING:
+        return ""
+    return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
+
+
+def distinct_levels(texts: list[str], counts: np.ndarray) -> list[str]:
+    """Sorted levels. "Paris" and "PARIS" are one, but short codes such as "Aa" and "AA" are two."""
+    spellings: Counter[str] = Counter()
+    for text, count in zip(texts, counts.tolist(), strict=True):
+        spellings[text] += count
+    levels: dict[str, str] = {}
+    for text, count in spellings.most_common():
+        if count:
+            is_code = len(text) <= 2 and text.casefold() not in ("y", "n", "no", "m", "f", "t")
+            levels.setdefault(text if is_code else text.casefold(), text)
+    return sorted(levels.values(), key=lambda level: (level.casefold(), level))
+
+
+def match_levels(texts: list[str], levels: list[str]) -> np.ndarray:
+    """The position in `levels` of each text, in any letter case, or len(levels) if it has none."""
+    folded = {level.casefold(): position for position, level in enumerate(levels)}
+    exact = {level: position for position, level in enumerate(levels)}
+    return np.array([exact.get(text, folded.get(text.casefold(), len(levels))) for text in texts], np.int32)
+
+
+def indicator_vectors(counts: np.ndarray) -> np.ndarray:
+    """One-hot vectors, and their mean for an unseen level. Two levels need only one feature."""
+    vectors = np.vstack([np.eye(len(counts)), counts / counts.sum()])
+    return vectors[:, 1:].copy() if len(counts) == 2 else vectors
+
+
+def mean_target_vectors(
+    codes: np.ndarray, n_levels: int, outcomes: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each level's mean outcome, shrunk towards the overall mean, and the training rows' places in it.
+
+    A training row must not see its own outcome. So below the n_levels + 1 vectors to be stored
+    come as many for each fold, learned from the other folds, and the codes returned point at those.
+    """
+    size = n_levels + 1
+    places = rng.permutation(len(codes)) % _FOLDS * size + codes
+
+    def totals(weights: np.ndarray | None) -> np.ndarray:
+        by_fold = np.bincount(places, weights, _FOLDS * size).reshape(_FOLDS, size)
+        return np.vstack([by_fold.sum(axis=0), by_fold.sum(axis=0) - by_fold])
+
+    counts, columns = totals(None), []
+    for outcome in outcomes.T:
+        sums = totals((outcome - outcome.mean()) / (outcome.std() or 1.0))
+        # One-way analysis of variance: the share of variance between levels sets the shrinkage.
+        explained = np.sum(sums[0] ** 2 / np.maximum(counts[0], 1))
+        between = np.clip((explained - n_levels) / max(len(codes) - n_levels, 1), 1e-3, 0.99)
+        means = sums / (counts + (1 - between) / between)
+        columns.append(means.ravel() / np.sqrt(between * outcomes.shape[1]))
+    return np.column_stack(columns), places + size
