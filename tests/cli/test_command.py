@@ -13,7 +13,7 @@ import pytest
 from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
 
-from wellposed import KernelRegressor, load
+from wellposed import KernelClassifier, KernelRegressor, load
 from wellposed.cli import main
 
 GIVEN = ["--kernel", "gaussian", "--length-scale", "8", "--penalty", "1e-7"]
@@ -300,3 +300,35 @@ def test_help_imports_no_numerical_library():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--target" in result.stdout
     assert not [name for name in ("numpy", "duckdb", "sklearn") if name in result.stderr]
+
+
+@pytest.mark.parametrize(
+    ("classes", "spelled"),
+    [
+        (np.array([False, True]), ["False", "True"]),
+        (np.array([False, True]), ["0", "1"]),
+        (np.array([0, 1]), ["FALSE", "TRUE"]),
+        (np.array([0, 1], dtype=object), ["0", "1"]),
+        (np.array([b"u", b"v"]), ["u", "v"]),
+        (np.array([" a", "b  c"]), [" a", "b  c"]),
+        (np.array(["alternative", "null"]), ["alternative", "null"]),
+        (np.array(["007", "010"]), ["7", "10"]),
+    ],
+)
+def test_labels_of_any_type_are_found_in_a_file(run, write, classes, spelled):
+    codes = np.arange(20) % 2
+    KernelClassifier("gaussian").fit(codes[:, None], classes[codes]).save("m.wp")
+    write("t.csv", [["x", "y"], *([code, spelled[code]] for code in codes)])
+    result = run("evaluate", "m.wp", "t.csv", "-t", "y", "--json")
+    scores = json.loads(result.out)
+    assert (scores["rows"], scores["accuracy"], result.err) == (20, 1, "")
+    write("t.csv", [["x", "y"], [0, spelled[0] if spelled[0] != "FALSE" else 0], [1, 55]])
+    assert "no class '55'" in run("evaluate", "m.wp", "t.csv", "-t", "y").err
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_true_and_false_are_one_and_zero(run, write, order):
+    for name, flags in zip(["train.csv", "new.csv"], [["False", "True"], [0, 1]][::order], strict=True):
+        write(name, [["flag", "x", "y"], *([flags[n % 2], n % 5, n % 5 + 9.5 * (n % 2)] for n in range(30))])
+    run("fit", "train.csv", "-t", "y", "-o", "m.wp", *GIVEN)
+    assert run("predict", "m.wp", "new.csv").out == run("predict", "m.wp", "train.csv").out

@@ -41,6 +41,11 @@ def test_categories_match_in_any_case_and_an_unseen_one_is_average(table):
     assert X.tolist() == [[0, 0, 1], [1, 0, 0], [0.5, 0.25, 0.25]]
 
 
+def test_a_code_that_lost_its_zeros_is_the_same_level(table):
+    encoding, X = learn(table(zip=["01234", "00501", "94110"] * 2, y=np.arange(6) / 2))
+    np.testing.assert_array_equal(encoding.features(table(zip=[1234, 501, 94110])), X[:3])
+
+
 def test_short_codes_keep_their_case(table):
     encoding, _ = learn(table(gene=["AA", "Aa", "aa"] * 3, y=np.arange(9) / 2))
     assert encoding.columns[0].levels == ["AA", "Aa", "aa"]

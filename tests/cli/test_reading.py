@@ -135,6 +135,7 @@ def test_a_file_without_a_header():
         (b"x,x,y\n1,2,3\n2,1,4\n", "columns 1 and 2 are both 'x'"),
         (b"Title\n\nx,y\n1,2\n\n2,3\noops,4\n", "line 7, column 'x': 'oops' is not a finite number"),
         (b'x,t,y\n1,"a\nb",2\n2,c,3\n1e999,c,4\n', "line 5, column 'x': '1e999' is not a finite number"),
+        (b"x,y\n1,2\n2,3\nTRUE,4\n", "line 4, column 'x': 'TRUE' is not a finite number"),
         (b"x,y\nkg,m\n1,2\n2,3\n", "line 2, column 'y': 'm' is not"),
         (b"x,y\n" + b"".join(b"%d kg,1.5\n" % n for n in range(30)), "line 2, column 'x': '0 kg' is not"),
         (b"x,y\n1,2\n2,3,4\n3,4\n", "line 3: 3 cells, but the header has 2"),

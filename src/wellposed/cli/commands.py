@@ -15,7 +15,7 @@ from wellposed.cli.training import train
 from wellposed.memory import available_memory, parse_size
 from wellposed.model_file import load
 from wellposed.tables.model import TableModel
-from wellposed.tables.names import column_names
+from wellposed.tables.names import column_names, listing
 from wellposed.tables.readers import read
 from wellposed.tables.table import Table
 from wellposed.tables.target import read_target
@@ -75,6 +75,8 @@ def evaluate(flags: Flags) -> None:
         model.targets = target.names
         X = model.encoding.features(data, target)
         evaluation = Evaluation.of(model, X, target.y, f"of {Path(data.name).name}")
+        if unseen := evaluation.unseen_labels:
+            workspace.tell(f"{data.name}: the model was fitted with no class {listing(unseen)}.")
         if flags.report:
             write_report(flags.report, evaluation)
     facts = evaluation.scores() | {"rows_without_target": data.n_rows - len(target.rows)}

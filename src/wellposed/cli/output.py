@@ -11,6 +11,7 @@ import numpy as np
 
 from wellposed.atomic import replacing
 from wellposed.tables.database import connect, first_line, identifier, literal
+from wellposed.tables.levels import label_texts
 from wellposed.tables.model import TableModel
 from wellposed.tables.readers import Data
 from wellposed.tables.table import Table
@@ -29,7 +30,8 @@ class Predictions:
 
     def names(self) -> list[str]:
         if (classes := self.model.classes) is not None:
-            return ["prediction", *(f"probability_{label}" for label in classes if self.with_probabilities)]
+            labels = label_texts(classes) if self.with_probabilities else []
+            return ["prediction", *(f"probability_{label}" for label in labels)]
         outputs = self.model.targets or [str(n + 1) for n in range(self.model.n_outputs)]
         suffixes = [f"_{name}" for name in outputs] if len(outputs) > 1 else [""]
         kinds = ["prediction", "std"] if self.with_std else ["prediction"]
@@ -96,7 +98,7 @@ def _query(
     names, source = predictions.names(), "predictions"
     fields = [f"p{n}" for n in range(len(names))]
     if (classes := predictions.model.classes) is not None:
-        labels = [str(c) if classes.dtype.kind in "iu" else literal(str(c)) for c in classes.tolist()]
+        labels = [text if classes.dtype.kind in "iu" else literal(text) for text in label_texts(classes)]
         fields[0] = f"[{', '.join(map(guarded, labels))}][p0 + 1]"
     if isinstance(data, Table) and kept:
         source = "cells POSITIONAL JOIN predictions"

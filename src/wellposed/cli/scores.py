@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from wellposed.tables.levels import label_texts, match_levels
 from wellposed.tables.model import TableModel
 
 
@@ -25,18 +26,21 @@ class Evaluation:
         predicted = model.estimator.predict(X)
         if model.task == "regression":
             return cls(model, source, y.reshape(len(y), -1), predicted.reshape(len(y), -1).astype(float), [])
+        classes = label_texts(model.estimator.classes_)
+        distinct, codes = np.unique(y, return_inverse=True)
+        texts = label_texts(distinct)
         # Labels that the model never saw come last, with a probability of zero.
-        positions = {label: n for n, label in enumerate(model.estimator.classes_.tolist())}
+        places = match_levels(texts, classes)
+        unseen = [text for text, place in zip(texts, places, strict=True) if place == len(classes)]
+        labels = classes + unseen
+        actual = match_levels(texts, labels)[codes].astype(np.intp)
+        probabilities = np.pad(model.estimator.predict_proba(X).astype(float), [(0, 0), (0, len(unseen))])
+        predicted = np.searchsorted(model.estimator.classes_, predicted)
+        return cls(model, source, actual, predicted, labels, probabilities)
 
-        def encode(labels: np.ndarray) -> np.ndarray:
-            distinct, codes = np.unique(labels, return_inverse=True)
-            found = [positions.setdefault(label, len(positions)) for label in distinct.tolist()]
-            return np.array(found)[codes]
-
-        actual = encode(y)
-        unseen = len(positions) - len(model.estimator.classes_)
-        probabilities = np.pad(model.estimator.predict_proba(X).astype(float), [(0, 0), (0, unseen)])
-        return cls(model, source, actual, encode(predicted), list(map(str, positions)), probabilities)
+    @property
+    def unseen_labels(self) -> list[str]:
+        return [] if self.model.classes is None else self.labels[len(self.model.classes) :]
 
     def scores(self) -> dict[str, Any]:
         """The baseline predicts these rows' own mean, or their class frequencies."""

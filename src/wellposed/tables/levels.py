@@ -1,13 +1,15 @@
 """The levels of a category: which texts are the same one, and the features that stand for each."""
 
+import re
 from collections import Counter
 
 import numpy as np
 
 from wellposed.tables.names import tidy
-from wellposed.tables.numbers import MISSING
+from wellposed.tables.numbers import BOOLEANS, MISSING
 
 _FOLDS = 10
+_WHOLE_NUMBER = re.compile(r"(-?)0*([1-9]\d*|0)(?:\.0)?")
 
 
 def level_of(text: str) -> str:
@@ -32,10 +34,31 @@ def distinct_levels(texts: list[str], counts: np.ndarray) -> list[str]:
 
 
 def match_levels(texts: list[str], levels: list[str]) -> np.ndarray:
-    """The position in `levels` of each text, in any letter case, or len(levels) if it has none."""
-    folded = {level.casefold(): position for position, level in enumerate(levels)}
-    exact = {level: position for position, level in enumerate(levels)}
-    return np.array([exact.get(text, folded.get(text.casefold(), len(levels))) for text in texts], np.int32)
+    """The position in `levels` of each text, or of the closest spelling, or len(levels) if it has none."""
+    positions = np.full(len(texts), len(levels), np.int32)
+    for spell in (str, str.casefold, _as_a_program_may_save):
+        places = {spell(level): position for position, level in enumerate(levels)}
+        for n in np.flatnonzero(positions == len(levels)):
+            positions[n] = places.get(spell(texts[n]), len(levels))
+        if np.all(positions < len(levels)):
+            break
+    return positions
+
+
+def _as_a_program_may_save(text: str) -> str:
+    """The same for TRUE, 1 and 1.0, and for a code with and without its leading zeros."""
+    text = tidy(text).casefold()
+    if text in BOOLEANS:
+        return str(BOOLEANS[text])
+    return whole[1] + whole[2] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def label_texts(labels: np.ndarray) -> list[str]:
+    """Labels of any type as a file spells them."""
+    return [
+        label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+        for label in labels.tolist()
+    ]
 
 
 def indicator_vectors(counts: np.ndarray) -> np.ndarray:

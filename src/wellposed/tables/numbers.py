@@ -7,6 +7,7 @@ from collections.abc import Iterable
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
 # These can be a category's name, but they are never a number or a date.
 NO_VALUE = MISSING | {"none", "-", "--", "–", "—", "."}
+BOOLEANS = {"false": 0, "true": 1}
 
 _FULL_WIDTH = {chr(0xFEE0 + ord(character)): character for character in "0123456789.,+-%"}
 _ORNAMENTS = str.maketrans(

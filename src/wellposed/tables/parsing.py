@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from wellposed.tables.dates import UNORDERED, iso_date_sql, parse_date
-from wellposed.tables.numbers import decimal_mark, is_number, parse_number, plain_number_sql
+from wellposed.tables.numbers import BOOLEANS, decimal_mark, is_number, parse_number, plain_number_sql
 from wellposed.tables.table import Table
 from wellposed.tables.workspace import InputError
 
@@ -19,12 +19,22 @@ def read_numbers(table: Table, column: int, remedy: str = "") -> np.ndarray:
             return "has an unclear decimal mark; write the column one way, or pass --decimal . or ,"
         return "is not a finite number" + remedy
 
+    def parse(cell: str) -> float | None:
+        # Only a whole column of them is 1 and 0. Among numbers, TRUE is a mistake.
+        if _word(cell) in BOOLEANS and all(_word(other) in BOOLEANS for other in table.samples[column]):
+            return BOOLEANS[_word(cell)]
+        return parse_number(cell, mark)
+
     if column in table.typed_numbers:
         mark, plain = None, f"CAST(c{column} AS DOUBLE)"
     else:
         mark = table.workspace.decimal or decimal_mark(table.samples[column]) or table.usual_decimal_mark
         plain = plain_number_sql(table.text(column), mark)
-    return _parse(table, column, plain, partial(parse_number, decimal=mark), explain)
+    return _parse(table, column, plain, parse, explain)
+
+
+def _word(cell: str) -> str:
+    return cell.strip().lower()
 
 
 def read_dates(table: Table, column: int, known_order: str | None = None) -> tuple[np.ndarray, str | None]:

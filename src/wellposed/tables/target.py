@@ -8,7 +8,7 @@ import numpy as np
 
 from wellposed.tables.arrays import Arrays, map_array
 from wellposed.tables.kinds import guess_kind
-from wellposed.tables.levels import distinct_levels, match_levels
+from wellposed.tables.levels import distinct_levels, label_texts, match_levels
 from wellposed.tables.names import counted, listing, tidy
 from wellposed.tables.numbers import MISSING
 from wellposed.tables.parsing import read_numbers
@@ -93,11 +93,12 @@ def _from_table(
 def _labels(table: Table, column: int, classes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     codes, texts = table.factorize(column)
     texts = list(map(tidy, texts))
-    levels = [] if classes is None else list(map(str, classes))
+    levels = [] if classes is None else label_texts(classes)
     # Among other two-letter codes, NA is North America or Namibia.
     others = {text for text in texts + levels if text.lower() not in MISSING}
     are_codes = all(len(text) == 2 and text.isupper() for text in others)
-    known = np.array([text.lower() not in MISSING or (text == "NA" and are_codes) for text in texts])
+    real = {*levels, "NA"} if are_codes else set(levels)
+    known = np.array([text.lower() not in MISSING or text in real for text in texts])
     is_new = known & (match_levels(texts, levels) == len(levels))
     levels += distinct_levels(texts, np.bincount(codes) * is_new)
     return np.array([*levels, ""])[match_levels(texts, levels)][codes], known[codes]
