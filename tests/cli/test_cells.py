@@ -76,6 +76,8 @@ def test_formatted_dates_read_back(spelling, order):
 def test_zones_and_serial_days():
     noon = datetime(2024, 1, 31, 12, tzinfo=UTC).timestamp()
     assert parse_date("2024-01-31 17:30+05:30", None) == parse_date("45322.5", None) == noon
+    assert parse_date("45322,5", None) == noon
+    assert parse_date("18264", None) == datetime(1950, 1, 1, tzinfo=UTC).timestamp()
 
 
 @pytest.mark.parametrize("text", ["31/02/2024", "May", "13:00 pm", "1.2.3", "room 12", "12"])

@@ -79,6 +79,25 @@ def test_dates_get_the_cycles_that_they_repeat(table):
     np.testing.assert_allclose(X[:, 0], (np.arange(60) - 29.5) / np.arange(60).std())
 
 
+def test_days_learned_as_numbers_are_later_read_from_dates(table):
+    days = pd.date_range("2024-01-31", periods=20, freq="3D")
+    encoding, X = learn(table(sold=45322 + 3 * np.arange(20), y=np.arange(20) / 2))
+    np.testing.assert_array_equal(encoding.features(table(sold=days)), X)
+
+
+@pytest.mark.parametrize(
+    ("order", "spelling"),
+    [("ymd", "%y/%m/%d"), ("ymd", "%y.%m.%d"), ("dmy", "%d-%m-%y"), ("mdy", "%m/%d/%y")],
+)
+def test_later_dates_follow_the_training_file(table, order, spelling):
+    days = pd.date_range("2024-01-05", periods=40).strftime(spelling)
+    training = table(day=days, y=np.arange(40) / 2)
+    training.workspace.date_order = order
+    encoding, X = learn(training)
+    training.workspace.date_order = None
+    np.testing.assert_array_equal(encoding.features(table(day=days[:3])), X[:3])
+
+
 def test_what_is_left_out(table):
     n = np.arange(40)
     data = table(

@@ -43,6 +43,10 @@ def dated(spelling):
     return lambda rows: respell(rows, {4}, lambda cell: date.fromisoformat(cell).strftime(spelling))
 
 
+def serial(rows):
+    return respell(rows, {4}, lambda cell: str((date.fromisoformat(cell) - date(1899, 12, 30)).days))
+
+
 def grouped(cell):
     return f"{float(cell):,}"
 
@@ -68,6 +72,11 @@ CHANGES = {
     "day first": dated("%d/%m/%Y"),
     "month first": dated("%m/%d/%y"),
     "month name": dated("%d %b %Y"),
+    "month name, unspaced": dated("%d%b%Y"),
+    "month first, with dots": dated("%m.%d.%Y"),
+    "digits only": dated("%Y%m%d"),
+    "serial days": lambda rows: [[n.replace("sold", "solddate") for n in rows[0]], *serial(rows)[1:]],
+    "some serial days": lambda rows: rows[:9] + serial(rows)[9:],
 }
 
 
@@ -146,6 +155,7 @@ def test_a_file_without_a_header():
         (b"x;y\n1,5;2\n2,5;3\n3.5;4\n", "line 4, column 'x': '3.5' has an unclear decimal mark"),
         (b"d,y\n01/02/2024,2\n03/04/2024,3\n", "line 2, column 'd': the order of day and month"),
         (b"d,y\n13/02/2024,2\n03/14/2024,3\n", "line 3, column 'd': '03/14/2024' is not a date"),
+        (b"d,y\n24.01.05,2\n24.02.17,3\n24.03.30,5\n", "line 2, column 'd': the order of day and month"),
         (b"c,x,y\na,1,2\na,2,3\nTotal,3,5\n", "line 4, column 'c': 'Total' marks a row of totals"),
         ("c,y\nKöln,2\n".encode("latin-1"), "not UTF-8"),
         ("x,y\n1,2\n".encode("utf-16"), "not UTF-8"),

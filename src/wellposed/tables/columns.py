@@ -5,7 +5,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from wellposed.tables.dates import DAY
+from wellposed.tables.dates import DAY, as_serial_days
+from wellposed.tables.kinds import holds_written_dates, may_be_serial_dates
 from wellposed.tables.levels import level_of, match_levels
 from wellposed.tables.parsing import read_dates, read_numbers
 from wellposed.tables.table import Table
@@ -47,6 +48,9 @@ class Number:
 
     def read(self, table: Table) -> np.ndarray:
         column = table.find(self.name)
+        # The training file may have shown these dates as a spreadsheet's count of days.
+        if may_be_serial_dates(np.array([self.mean])) and holds_written_dates(table, column):
+            return as_serial_days(read_dates(table, column)[0])
         values = read_numbers(table, column)
         if self.missing == "refuse" and (gaps := np.flatnonzero(np.isnan(values))).size:
             raise InputError(f"{table.place(int(gaps[0]), column)}: this model cannot fill a missing cell")

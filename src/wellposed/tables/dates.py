@@ -4,14 +4,16 @@ import math
 import re
 from datetime import date
 
+import numpy as np
+
 from wellposed.tables.numbers import NO_VALUE
 
 DAY = 86_400
 # 01/02/2024: the only spelling that needs to be told which number is the day.
-UNORDERED = r"^\s*(\d{1,2})([/-])(\d{1,2})[/-](\d{4}|\d{2})\b"
+UNORDERED = r"^\s*(\d{1,2})([/.-]) ?(\d{1,2})[/.-] ?(\d{4}|\d{2})\b"
 
 _EPOCH = date(1970, 1, 1).toordinal()
-_SPREADSHEET_EPOCH = date(1899, 12, 30).toordinal()
+_EPOCH_AS_SERIAL = 25_569  # In a spreadsheet's count of days.
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
@@ -22,7 +24,8 @@ _TIME = re.compile(
 _DIGITS = re.compile(r"(\d{4}|\d{1,2})([/.-]) ?(\d{1,2})\2 ?(\d{4}|\d{1,2})")
 _YEAR_MONTH = re.compile(r"((?:19|20)\d\d)[/-](0[1-9]|1[0-2])")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
-_SERIAL = re.compile(r"[2-6]\d{4}(\.\d+)?")
+_BETWEEN_TOKENS = r"[ ,./-]+|(?<=\d)(?=[a-z])|(?<=[a-z])(?=\d)"
+_SERIAL = re.compile(r"[1-7]\d{4}([.,]\d+)?")  # 1927 to 2119.
 
 
 def parse_date(text: str, order: str | None) -> float | None:
@@ -31,7 +34,7 @@ def parse_date(text: str, order: str | None) -> float | None:
     if text in NO_VALUE:
         return math.nan
     if _SERIAL.fullmatch(text):
-        return round((float(text) + _SPREADSHEET_EPOCH - _EPOCH) * DAY)
+        return round((float(text.replace(",", ".")) - _EPOCH_AS_SERIAL) * DAY)
     seconds = 0.0
     if time := _TIME.search(text):
         hour, minute, second, half, sign, zone_hour, zone_minute = time.groups()
@@ -71,7 +74,7 @@ def _year_month_day(text: str, order: str | None) -> tuple[str, ...]:
         return match.groups()
     if match := _YEAR_MONTH.fullmatch(text):
         return *match.groups(), "1"
-    tokens = re.split(r"[ ,./-]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text))
+    tokens = re.split(_BETWEEN_TOKENS, re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text))
     (month,) = (token for token in tokens if token in _MONTHS)
     numbers = [token for token in tokens if token != month]
     if len(numbers) == 1 and len(numbers[0]) == 4:
@@ -80,8 +83,37 @@ def _year_month_day(text: str, order: str | None) -> tuple[str, ...]:
     return year, str(_MONTHS[month]), day
 
 
+def settle_order(
+    first: list[int], second: list[int], third: list[str], marks: list[str], differ: bool, known: str | None
+) -> str | None:
+    """The order of a column of `UNORDERED` dates, or None if it is ambiguous.
+
+    The lists hold the different values in each place, and the separators. `differ` says whether the first
+    two numbers ever do, and `known` is the order of the training file.
+    """
+    days = [int(value) for value in third if len(value) == 2 and 1 <= int(value) <= 31]
+    if max(second) <= 12 and len(days) == len(third):  # The year may come first.
+        if known == "ymd" or max(first) > 31:
+            return "ymd"
+        ends_like_a_day = max(days) >= 28 and len(days) > len(first)
+        if not known and ("-" in marks or ends_like_a_day):
+            return None
+    if max(first) > 12:
+        return "dmy"
+    if max(second) > 12:
+        return "mdy"
+    has_dots = marks == ["."]  # They nearly always follow the day.
+    if known == "mdy":
+        return None if has_dots and differ else "mdy"
+    return "dmy" if known == "dmy" or has_dots or not differ else None
+
+
 def is_date(text: str) -> bool:
     return any(parse_date(text, order) is not None for order in ("dmy", "mdy", "ymd"))
+
+
+def as_serial_days(seconds: np.ndarray) -> np.ndarray:
+    return seconds / DAY + _EPOCH_AS_SERIAL
 
 
 def iso_date_sql(cell: str) -> str:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from wellposed.tables.dates import is_date
+from wellposed.tables.dates import as_serial_days, is_date, parse_date
 from wellposed.tables.names import key, words
 from wellposed.tables.numbers import is_number
 from wellposed.tables.table import Table
@@ -14,6 +14,7 @@ _POSTCODES = ("zip", "zipcode", "postcode", "postalcode")
 _WITH_UNIT = re.compile(r"\s*[+-]?\d[\d.,]*\s?([^\d\s.,]{1,5})\s*")
 _MOST_LABELLED_AMOUNTS = 24  # "3 yrs" and "5 yrs" may be categories, but not this many.
 _SERIAL_DAYS = (36_526, 51_136)  # 2000 to 2040.
+_DATE_WORDS = {"datetime", "timestamp", "day", "dob", "datum", "fecha", "created", "updated", "modified"}
 _TIME_WORDS = {"t", "x", "time", "step", "period", "second", "minute", "hour", "day", "week", "month", "year"}
 
 
@@ -23,8 +24,8 @@ def guess_kind(table: Table, column: int) -> str:
     if not cells:
         return "text"
     others = [] if column in table.typed_numbers else [cell for cell in cells if not is_number(cell)]
-    if not others and "date" in words(table.names[column]) and all(map(is_date, cells)):
-        return "date"  # 20240131, or a spreadsheet's count of days.
+    if _holds_dates_as_numbers(table.names[column], cells, others):
+        return "date"
     n_numbers = len(set(cells) - set(others))
     if len(others) <= len(cells) / 10 or (len(others) == 1 < n_numbers):
         return "number"
@@ -35,6 +36,23 @@ def guess_kind(table: Table, column: int) -> str:
     if len(units) > max(_MOST_LABELLED_AMOUNTS, 0.9 * len(set(others))) and len(set(units)) <= 3:
         return "number"
     return "date" if 2 * sum(map(is_date, others)) > len(cells) else "text"
+
+
+def _holds_dates_as_numbers(name: str, cells: list[str], others: list[str]) -> bool:
+    """20240131, or a spreadsheet's count of days. `others` are the cells that are not numbers."""
+    if not all(map(is_date, cells)):
+        return False
+    if others or "date" in words(name):
+        return True
+    if all(len(cell.strip()) == 8 and cell.strip().isdigit() for cell in cells):
+        return len(set(cells)) >= 10  # So many amounts or codes would not all be valid dates.
+    is_named_so = _DATE_WORDS.intersection(words(name)) or key(name).endswith(("date", "datum"))
+    seconds = np.array([parse_date(cell, None) for cell in cells], dtype=float)
+    return bool(is_named_so) and may_be_serial_dates(as_serial_days(seconds))
+
+
+def holds_written_dates(table: Table, column: int) -> bool:
+    return guess_kind(table, column) == "date" and not all(map(is_number, table.samples[column]))
 
 
 def is_code(name: str) -> bool:

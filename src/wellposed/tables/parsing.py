@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from wellposed.tables.dates import UNORDERED, iso_date_sql, parse_date
+from wellposed.tables.dates import UNORDERED, iso_date_sql, parse_date, settle_order
 from wellposed.tables.numbers import BOOLEANS, decimal_mark, is_number, parse_number, plain_number_sql
 from wellposed.tables.table import Table
 from wellposed.tables.workspace import InputError
@@ -70,17 +70,15 @@ def _parse(
 def _date_order(table: Table, column: int, known: str | None) -> str | None:
     text = table.text(column)
     parts = f"regexp_extract({text}, '{UNORDERED}', ['a', 'separator', 'b', 'c'])"
-    ((first, second, differs, short_year, row),) = table.query(
-        f"""SELECT max(p.a::INT), max(p.b::INT), bool_or(p.a::INT <> p.b::INT),
-                   bool_or(p.separator = '-' AND length(p.c) = 2), min(rowid)
+    ((row, *facts),) = table.query(
+        f"""SELECT min(rowid), list(DISTINCT p.a::INT), list(DISTINCT p.b::INT), list(DISTINCT p.c),
+                   list(DISTINCT p.separator), bool_or(p.a::INT <> p.b::INT)
             FROM (SELECT rowid, {parts} p FROM cells WHERE regexp_matches({text}, '{UNORDERED}'))"""
     )
     if row is None:
         return None
-    if not short_year and max(first, second) > 12:
-        return "dmy" if first > 12 else "mdy"
-    if known or not (differs or short_year):
-        return known or "dmy"
+    if order := settle_order(*facts, known=known):
+        return order
     raise InputError(
         f"{table.place(row, column)}: the order of day and month in {table.cell(row, column)!r} is "
         "ambiguous; pass --date-order dmy, mdy or ymd"
