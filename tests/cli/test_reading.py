@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import lzma
+import sqlite3
 import unicodedata
 import zipfile
 from datetime import date
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from wellposed.tables.learning import learn_table_encoding
@@ -87,7 +89,7 @@ def test_changed_rows(change, sales, write, clean):
 
 @pytest.mark.parametrize(
     "dialect",
-    [{"delimiter": d} for d in ";\t|"]
+    [{"delimiter": d} for d in ";\t| "]
     + [{"lineterminator": end} for end in ("\r\n", "\r")]
     + [{"quoting": csv.QUOTE_ALL}],
     ids=repr,
@@ -127,6 +129,31 @@ def test_hints_settle_ambiguous_cells():
     day_first, month_first = (encode("t.csv", "y", decimal=".", date_order=order) for order in ("dmy", "mdy"))
     assert day_first[:, -1].tolist() == [1.234, 2.5, 7]
     assert (day_first[:, 0].argmax(), month_first[:, 0].argmax()) == (2, 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"fmt": "%8.2f"}, {"fmt": "%-8.2f"}, {"fmt": "%g"}])
+def test_numbers_saved_with_spaces(options):
+    table = np.random.default_rng(0).normal(size=(20, 3)).round(2)
+    np.savetxt("t.txt", table, **options)
+    np.savetxt("t.csv", table, delimiter=",")
+    np.testing.assert_array_equal(encode("t.txt", "column3"), encode("t.csv", "column3"))
+
+
+@pytest.mark.parametrize(
+    ("save", "kind"),
+    [
+        (lambda frame: frame.to_sql("t", sqlite3.connect("t")), "a SQLite database"),
+        (lambda frame: frame.to_pickle("t"), "a Python pickle"),
+        (lambda frame: frame.to_json("t", orient="records"), "JSON"),
+        (lambda frame: frame.to_json("t", orient="records", lines=True), "JSON"),
+        (lambda frame: frame.to_csv("t", compression="tar"), "a tar archive"),
+        (lambda frame: Path("t").write_bytes(bytes.fromhex("d0cf11e0a1b11ae1")), "a spreadsheet workbook"),
+    ],
+)
+def test_other_formats_are_named(save, kind):
+    save(pd.DataFrame({"x": [1, 2], "y": [3, 4]}))
+    with pytest.raises(InputError, match=f"t: this is {kind}; "):
+        encode("t", "y")
 
 
 def test_a_file_without_a_header():

@@ -55,6 +55,8 @@ def find_layout(path: Path, name: str, wanted: Sequence[str]) -> Layout:
     if not candidates:
         raise InputError(f"{name}: the file is empty")
     header = max(candidates, key=lambda candidate: candidate.merit)
+    if len(header.cells) == 1 and not header.matches:
+        header = _spaced_header(_head(path, name, " "), keys) or header
     cells, index = header.cells, header.index
     if not header.matches and 2 * _numbers(cells) >= _filled(cells):
         names, skip = [f"column{n + 1}" for n in range(len(cells))], index
@@ -92,6 +94,17 @@ def _headers(head: list[list[str]], separator: str, keys: set[str]) -> Iterator[
         if not full_rows or (matches and (width <= 2 or full_rows == 1) and not _numbers(cells)):
             yield _Header(separator, cells, index, above, matches, fits)
         full_rows += _filled(cells) == width > 1 or _numbers(cells) > 1
+
+
+def _spaced_header(head: list[list[str]], keys: set[str]) -> _Header | None:
+    """Spaces separate cells only where every row has as many, with names or numbers in the first."""
+    records = [(index, cells) for index, cells in enumerate(head) if _filled(cells)]
+    index, cells = records[0]
+    matches = len(keys.intersection(map(key, cells)))
+    is_regular = all(_filled(row) == _filled(cells) > 1 for _, row in records)
+    if not (is_regular and (matches or _numbers(cells) == _filled(cells))):
+        return None
+    return _Header(" ", cells[: _span(cells)], index, 0, matches, fits=True)
 
 
 def _head(path: Path, name: str, separator: str) -> list[list[str]]:

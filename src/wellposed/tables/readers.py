@@ -1,6 +1,7 @@
 """Open a data file as whatever its contents say it is."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,17 @@ from wellposed.tables.workspace import InputError, Workspace
 Data = Table | Arrays
 
 _NUMERIC_TYPES = ("int", "integer", "float", "double", "decimal")
+_EXPORT = "save the table as CSV or Parquet"
+_OTHER_FORMATS = {
+    rb"\xd0\xcf\x11\xe0": "a spreadsheet workbook; save the sheet as CSV",
+    rb"SQLite format 3\x00": f"a SQLite database; {_EXPORT}",
+    rb"ARROW1\x00": f"a Feather or Arrow file; {_EXPORT}",
+    rb"\x89HDF": f"an HDF5 file; {_EXPORT}",
+    rb"\x80[\x02-\x05]": f"a Python pickle; {_EXPORT}",
+    rb'\s*\[?\s*\{\s*"[^"]*"\s*:': f"JSON; {_EXPORT}",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or use gzip",
+    rb".{257}ustar(\x00| {2}\x00)": "a tar archive; unpack the file to use",
+}
 
 
 def read(
@@ -41,11 +53,14 @@ def read(
         return read_typed(source, "the data frame", workspace)
     name = os.fspath(source)
     path = unpack(name, workspace)
-    start = first_bytes(path)
+    start = first_bytes(path, 512)
     if start.startswith(b"PAR1"):
         return read_typed(path, name, workspace)
     if start.startswith((b"\x93NUMPY", ZIP_START)):
         return read_numpy(path, name, workspace, training)
+    for magic, kind in _OTHER_FORMATS.items():
+        if re.match(magic, start, re.DOTALL):
+            raise InputError(f"{name}: this is {kind}")
     if is_svmlight(path):
         return read_svmlight(path, name, workspace)
     return read_delimited(path, name, workspace, wanted, numeric)
