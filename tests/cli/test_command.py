@@ -128,10 +128,17 @@ def test_output_formats(run, fitted, new, name):
 
 
 def test_several_targets(run, sales, write, new):
-    run("fit", write("train.csv", sales), "-t", "price", "-t", "tilt", "-o", "m.wp", *GIVEN)
+    run("fit", write("train.csv", sales), "-t", "price,tilt", "-o", "m.wp", *GIVEN)
     assert run("predict", "m.wp", new).rows[0] == ["prediction_price", "prediction_tilt"]
     scores = json.loads(run("evaluate", "m.wp", new, "--json", "--report", "r.html").out)
     assert scores["targets"]["price"]["r2"] > 0.8 > scores["targets"]["tilt"]["r2"]
+    assert json.loads(run("evaluate", "m.wp", new, "--json", "-t", "tilt", "-t", "price").out) == scores
+
+
+def test_a_kept_column_does_not_take_the_predictions_name(run, fitted, new):
+    pd.read_csv(new).assign(Prediction=0).to_csv("old.csv", index=False)
+    header = run("predict", fitted, "old.csv", "--keep", "prediction").rows[0]
+    assert header == ["input_Prediction", "prediction"]
 
 
 def test_ordered_rows_are_tested_on_the_last(run, write):
@@ -264,6 +271,9 @@ def test_a_model_fitted_in_python(run, new, named):
         ("predict half.wp new.csv -o out", "half.wp: the model file is truncated"),
         ("predict new.csv m.wp -o out", "new.csv: not a wellposed model"),
         ("predict m.wp new.csv -o new.csv", "new.csv: this command already uses the file"),
+        ("predict m.wp new.csv -o out.XLSX", "cannot write .xlsx; name a .csv"),
+        ("fit new.csv -t price -o -", "only predictions can go to standard output"),
+        ("fit new.csv -t price -o out --centers 1,000 -q", "centers must be 'auto', 'all', a count"),
         ("predict m.wp new.csv --probabilities -o out", "is a regression model"),
         ("evaluate m.wp dirty.csv --report out", "dirty.csv, line 4"),
         ("fit dirty.csv -t price -o out", "dirty.csv, line 4"),

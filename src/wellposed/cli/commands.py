@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace as Flags
 
 from wellposed.cli import summary
-from wellposed.cli.output import Predictions, write_predictions
+from wellposed.cli.output import Predictions, check_format, write_predictions
 from wellposed.cli.report import write_report
 from wellposed.cli.scores import Evaluation
 from wellposed.cli.terminal import show, tell
@@ -15,10 +15,10 @@ from wellposed.cli.training import train
 from wellposed.memory import available_memory, parse_size
 from wellposed.model_file import load
 from wellposed.tables.model import TableModel
-from wellposed.tables.names import column_names, listing
-from wellposed.tables.readers import read
+from wellposed.tables.names import column_names, counted, key, listing, possible_names
+from wellposed.tables.readers import Data, read
 from wellposed.tables.table import Table
-from wellposed.tables.target import read_target
+from wellposed.tables.target import Target, read_target
 from wellposed.tables.workspace import InputError, Workspace
 
 # Of --max-memory: this share each for the table, and for the arrays made from it. The estimator has the rest.
@@ -32,7 +32,7 @@ def fit(flags: Flags) -> None:
     with _workspace(flags) as workspace:
         needs_text = flags.categorical or flags.dates or flags.task == "classification"
         numeric: list[str] | None = [] if needs_text else None
-        data = read(flags.data, workspace, flags.target or [], numeric=numeric, training=True)
+        data = read(flags.data, workspace, possible_names(flags.target), numeric=numeric, training=True)
         model, held_out = train(data, flags, _resources(flags))
         model.save(flags.output)
         if flags.report and held_out:
@@ -42,7 +42,9 @@ def fit(flags: Flags) -> None:
 
 
 def predict(flags: Flags) -> None:
-    _check_outputs([flags.output], inputs=[flags.model, flags.data])
+    if flags.output != "-":
+        _check_outputs([flags.output], inputs=[flags.model, flags.data])
+    check_format(flags.output)
     model = _open_model(flags)
     if flags.probabilities and model.task == "regression":
         raise ValueError(f"{flags.model} is a regression model, so it has --std but no --probabilities")
@@ -64,14 +66,9 @@ def evaluate(flags: Flags) -> None:
     _check_outputs([flags.report], inputs=[flags.model, flags.data])
     model = _open_model(flags)
     with _workspace(flags) as workspace:
-        wanted = [*model.encoding.names, *(flags.target or model.targets)]
+        wanted = [*model.encoding.names, *(possible_names(flags.target) or model.targets)]
         data = read(flags.data, workspace, wanted, numeric=model.encoding.numeric_names)
-        names = list(flags.target or (model.targets if isinstance(data, Table) else []))
-        target = read_target(data, names, model.task, model.classes)
-        if model.task == "regression" and len(target.names) != model.n_outputs:
-            raise InputError(
-                f"{data.name}: the model predicts {model.n_outputs} targets, not {len(target.names)}"
-            )
+        target = _target_for(model, data, flags.target or [])
         model.targets = target.names
         X = model.encoding.features(data, target)
         evaluation = Evaluation.of(model, X, target.y, f"of {Path(data.name).name}")
@@ -86,6 +83,20 @@ def evaluate(flags: Flags) -> None:
 def info(flags: Flags) -> None:
     facts = summary.model_facts(_load(flags.model))
     show(summary.model_lines(facts), facts, flags.json)
+
+
+def _target_for(model: TableModel, data: Data, given: list[str]) -> Target:
+    names = given
+    if isinstance(data, Table):
+        names = column_names(given, data.has)
+        # The model's own targets are compared in the model's order.
+        if not names or (len(names) > 1 and set(map(key, names)) == set(map(key, model.targets))):
+            names = model.targets
+    target = read_target(data, names, model.task, model.classes)
+    if model.task == "regression" and len(target.names) != model.n_outputs:
+        predicted = counted(model.n_outputs, "target")
+        raise InputError(f"{data.name}: the model predicts {predicted}, not {len(target.names)}")
+    return target
 
 
 def _load(path: str) -> TableModel:
@@ -116,8 +127,10 @@ def _check_outputs(outputs: Sequence[str | None], inputs: Sequence[str]) -> None
     """Refuse, before any long work, an output that cannot be written or would replace an input."""
     taken = set(map(os.path.realpath, inputs))
     for name in outputs:
-        if name is None or name == "-":
+        if name is None:
             continue
+        if name == "-":
+            raise ValueError("only predictions can go to standard output; give the name of a file")
         path = Path(os.path.realpath(name))
         if str(path) in taken:
             raise ValueError(

@@ -1,5 +1,6 @@
 """Predictions as CSV, TSV or Parquet."""
 
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from wellposed.tables.table import Table
 # A spreadsheet would run a cell that starts like this, unless it is just a number.
 _FORMULA = r"^\s*[=+\-@].|^[\t\r]"
 _NUMBER = r"\s*[+-][\d.,]+([eE][+-]?\d+)?\s*%?\s*"
+_NOT_WRITTEN = r"\.(xlsx?|ods|jsonl?|np[yz]|pq|feather|db|sqlite|zip|bz2|xz|zst)"
 
 
 @dataclass
@@ -46,6 +48,12 @@ class Predictions:
             parts = [np.searchsorted(self.model.classes, estimator.predict(X))]
             parts += [estimator.predict_proba(X)] if self.with_probabilities else []
         return [np.ascontiguousarray(column) for part in parts for column in part.reshape(X.shape[0], -1).T]
+
+
+def check_format(path: str | None) -> None:
+    """Refuse a name that promises a format which is not written. Any other name gets CSV."""
+    if re.fullmatch(_NOT_WRITTEN, suffix := Path(path or "").suffix.lower()):
+        raise ValueError(f"{path}: cannot write {suffix}; name a .csv, .tsv, .csv.gz or .parquet file")
 
 
 def write_predictions(path: str | None, predictions: Predictions, data: Data, kept: list[int]) -> None:
@@ -103,7 +111,10 @@ def _query(
     if isinstance(data, Table) and kept:
         source = "cells POSITIONAL JOIN predictions"
         fields = [guarded(f"c{n}") for n in kept] + fields
-        names = [data.names[n] for n in kept] + names
+        # DuckDB would rename the later of two columns with one name, which is the model's.
+        taken = {name.lower() for name in names}
+        inputs = [data.names[n] for n in kept]
+        names = [f"input_{name}" if name.lower() in taken else name for name in inputs] + names
     (headers,) = connection.sql(f"SELECT {', '.join(guarded(literal(name)) for name in names)}").fetchall()
     columns = (f"{field} AS {identifier(header)}" for field, header in zip(fields, headers, strict=True))
     return f"SELECT {', '.join(columns)} FROM {source}"

@@ -102,7 +102,8 @@ def _penalty(penalty: Any, n_outputs: int) -> Any:
 
 def _centers(centers: Any, n_features: int) -> Any:
     if isinstance(centers, str):
-        check_choice("centers", centers, ("auto", "all"))
+        if centers not in ("auto", "all"):
+            raise ValueError(f"centers must be 'auto', 'all', a count or points, not {centers!r}.")
         return centers
     if isinstance(centers, Selector):
         centers.check()

@@ -36,3 +36,8 @@ def counted(count: int, noun: str) -> str:
 def column_names(flags: Sequence[str] | None, exists: Callable[[str], bool]) -> list[str]:
     """The names in flags such as "a,b". A column's own name may hold a comma."""
     return [name for flag in flags or [] for name in ([flag] if exists(flag) else flag.split(","))]
+
+
+def possible_names(flags: Sequence[str] | None) -> list[str]:
+    """All that `column_names` could give, before the columns are known."""
+    return list(dict.fromkeys(name for flag in flags or [] for name in (flag, *flag.split(",")) if name))

@@ -9,7 +9,7 @@ import numpy as np
 from wellposed.tables.arrays import Arrays, map_array
 from wellposed.tables.kinds import guess_kind
 from wellposed.tables.levels import distinct_levels, label_texts, match_levels
-from wellposed.tables.names import counted, listing, tidy
+from wellposed.tables.names import column_names, counted, listing, tidy
 from wellposed.tables.numbers import MISSING
 from wellposed.tables.parsing import read_numbers
 from wellposed.tables.readers import Data
@@ -76,7 +76,7 @@ def _from_table(
         raise InputError(f"{table.name}: there are no rows below the header")
     if not names:
         raise InputError(f"{table.name}: name the column to predict with --target: {listing(table.names)}")
-    columns = list(dict.fromkeys(map(table.find, names)))
+    columns = list(dict.fromkeys(map(table.find, column_names(names, table.has))))
     names = [table.names[column] for column in columns]
     if task == "regression" or len(columns) > 1:
         is_text = False
