@@ -46,6 +46,8 @@ def kernel_spectrum(
     kernel: Kernel, X: Any, y: ArrayLike | None = None, *, max_rows: int = 2000, random_state: int = 0
 ) -> Spectrum:
     """The spectrum of K/n, estimated from at most `max_rows` random rows."""
+    if not callable(kernel):
+        raise ValueError(f"kernel must be an object such as Gaussian(), not {kernel!r}.")
     check_count("max_rows", max_rows)
     X = as_points(check_array(X, accept_sparse="csr"))
     targets = np.zeros((X.shape[0], 1)) if y is None else _columns("y", y, X.shape[0])
@@ -56,6 +58,8 @@ def kernel_spectrum(
 
 def filter_factors(solver: Solver, eigenvalues: ArrayLike, *, penalty: float = 0.0, n_iter: int = 1) -> Array:
     """The share of the data that a solver fits along an eigenvector with each eigenvalue."""
+    if not isinstance(solver, Solver):
+        raise ValueError(f"solver must be an object such as Landweber(), not {solver!r}.")
     if isinstance(solver, ConjugateGradient | SGD | Falkon):
         raise ValueError(f"{type(solver).__name__} has no filter of its own: its steps depend on the data.")
     check_positive("penalty", penalty, or_zero=True)
@@ -69,4 +73,6 @@ def filter_factors(solver: Solver, eigenvalues: ArrayLike, *, penalty: float = 0
 def _columns(name: str, values: ArrayLike, n_rows: int) -> Array:
     if np.shape(values)[:1] != (n_rows,):
         raise ValueError(f"{name} has shape {np.shape(values)}, but there are {n_rows} rows.")
+    if not np.isfinite(np.asarray(values, dtype=complex)).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
     return np.reshape(values, (n_rows, -1))

@@ -40,6 +40,8 @@ class Checkpoint:
             return
         if not self._path.parent.is_dir():
             raise FileNotFoundError(f"The checkpoint's folder, {self._path.parent}, does not exist.")
+        if self._path.is_dir():
+            raise IsADirectoryError(f"checkpoint must name a file, but {self._path} is a folder.")
         self._stored = self._read() if self._path.exists() else {}
         if self._stored and not seeded:
             self.settings = dataclasses.replace(settings, seed=int(self._stored["seed"]))

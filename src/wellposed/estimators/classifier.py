@@ -126,7 +126,7 @@ class KernelClassifier(ClassifierMixin, OnlineEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of the predictions."""
-        return self._score(accuracy_score, X, y, sample_weight)
+        return self._score(_accuracy, X, y, sample_weight)
 
     def _weighted_data(self, X: Rows, codes: Array, sample_weight: Any) -> Dataset:
         weights = check_weights(sample_weight, X.shape[0])
@@ -153,3 +153,11 @@ class KernelClassifier(ClassifierMixin, OnlineEstimator):
             self.calibration_ = Calibration.of_logits(data.n_outputs)
         else:
             self.calibration_ = Calibration.of_least_squares(tuned.predictions, tuned.held_out)
+
+
+def _accuracy(y: Any, predictions: Any, sample_weight: Any) -> float:
+    """scikit-learn takes objects for labels only if they are text."""
+    pair = [y, predictions]
+    if predictions.dtype.kind == "O" and not isinstance(predictions[0], str):
+        pair = [np.asarray(labels).tolist() for labels in pair]
+    return accuracy_score(*pair, sample_weight=sample_weight)

@@ -12,6 +12,7 @@ from wellposed.cluster import is_dask
 from wellposed.data.rows import Array, Mapped, Points, Rows, as_points, scan
 from wellposed.engines.cuda.tensors import TensorRows
 from wellposed.estimators.remote import in_host_memory, is_remote, remote_numbers
+from wellposed.selection.validation import refuse_missing
 
 
 def check_inputs(estimator: Any, X: Any, *, reset: bool) -> Rows:
@@ -78,6 +79,11 @@ def check_labels(y: Any, n_rows: int) -> Array:
     _require(y)
     labels = np.asarray(in_host_memory(y))
     _check_length(labels, "y", n_rows)
+    # As an array, a NaN among words is the word "nan", and a masked label is whatever lay under the mask.
+    if isinstance(y, list | tuple) and labels.dtype.kind in "SU":
+        refuse_missing(np.array(y, dtype=object), "y")
+    elif np.ma.isMaskedArray(y) and np.ma.is_masked(y):
+        refuse_missing(np.where(y.mask, np.array(None), labels), "y")
     _check_finite(labels, "y")
     return labels
 

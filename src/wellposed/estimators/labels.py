@@ -9,13 +9,13 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from wellposed.data.rows import Array, Mapped, Rows
+from wellposed.selection.validation import refuse_missing
 
 
 def find_classes(labels: Array) -> tuple[Array, Array]:
     """The classes in order, and each row's place among them."""
     labels = column_or_1d(labels, warn=True)
-    if labels.dtype.kind == "O":
-        _refuse_missing(labels)
+    refuse_missing(labels, "y")
     try:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError:
@@ -72,9 +72,3 @@ def _class_factors(class_weight: Any, classes: Array, codes: Array, weights: Row
 def _signs(codes: Array, n_classes: int) -> Array:
     columns = [1] if n_classes == 2 else np.arange(n_classes)
     return np.where(codes[:, None] == columns, 1.0, -1.0)
-
-
-def _refuse_missing(labels: Array) -> None:
-    for row, label in enumerate(labels):
-        if label is None or type(label).__name__ in ("NAType", "NaTType") or label != label:
-            raise ValueError(f"y has no label at row {row}: it holds {label!r}.")

@@ -49,6 +49,8 @@ def as_error(
     if not (isinstance(scoring, str) or callable(scoring)):
         raise ValueError(f"scoring must be None, a scorer's name or a scorer, not {scoring!r}.")
     scorer = get_scorer(scoring)
+    if inspect.isfunction(scorer) and next(iter(inspect.signature(scorer).parameters), "") == "y_true":
+        raise ValueError(f"scoring={scorer.__name__} is a metric. Wrap it in sklearn.metrics.make_scorer.")
     takes_weights = not inspect.isfunction(scorer) or "sample_weight" in inspect.signature(scorer).parameters
 
     def score(model: BaseEstimator, X: Any, y: Array, weights: Array) -> float:

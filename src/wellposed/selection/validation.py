@@ -57,15 +57,28 @@ def check_validation(
     folds = Folds(list(islice(_merged(pairs, min(n_rows // 12, _LEAST_FOLD)), _MOST_FOLDS)))
     if not (folds.rows and all(len(train) and len(test) for train, test in folds.rows)):
         raise ValueError(f"validation={validation!r} left no rows to learn from, or none to validate on.")
+    if (last := max(rows[-1] for fold in folds.rows for rows in fold)) >= n_rows:
+        raise ValueError(f"validation names row {last}, but X has {n_rows} rows.")
     return folds
+
+
+def refuse_missing(labels: Array, name: str) -> None:
+    """Name the first None, NaN, NaT or pandas NA."""
+    if labels.dtype.kind == "O":
+        missing = [x is None or type(x).__name__ == "NAType" or x != x for x in labels.ravel()]
+    else:
+        missing = labels != labels
+    if np.any(missing):
+        first = int(np.argmax(missing))
+        row = np.unravel_index(first, labels.shape)[0]
+        raise ValueError(f"{name} has no label at row {row}: it holds {labels.flat[first]}.")
 
 
 def _check_groups(groups: Any, n_rows: int) -> Array:
     groups = np.asarray(groups)
     if groups.shape != (n_rows,):
         raise ValueError(f"groups has shape {groups.shape}, but X has {n_rows} rows.")
-    if (missing := np.flatnonzero((groups != groups) | np.equal(groups, np.array(None)))).size:
-        raise ValueError(f"groups has no label at row {missing[0]}.")
+    refuse_missing(groups, "groups")
     if len(np.unique(groups)) < 2:
         raise ValueError("groups must name at least two groups, so that one can be held out.")
     return groups
