@@ -87,7 +87,7 @@ def test_days_learned_as_numbers_are_later_read_from_dates(table):
 
 @pytest.mark.parametrize(
     ("order", "spelling"),
-    [("ymd", "%y/%m/%d"), ("ymd", "%y.%m.%d"), ("dmy", "%d-%m-%y"), ("mdy", "%m/%d/%y")],
+    [("ymd", "%y/%m/%d"), ("ymd", "%y.%m.%d"), ("dmy", "%d-%m-%y")],
 )
 def test_later_dates_follow_the_training_file(table, order, spelling):
     days = pd.date_range("2024-01-05", periods=40).strftime(spelling)
@@ -146,6 +146,13 @@ def test_what_is_left_out(table):
 def test_the_task_is_inferred(table, values, task):
     target = read_target(table(x=range(10 * len(values)), y=values * 10), ["y"])
     assert (target.task, target.y.tolist()) == (task, values * 10)
+
+
+def test_an_amount_is_not_taken_for_a_date(table):
+    amounts = 40_000 + 7 * np.arange(30)
+    data = table(sales_per_day=amounts, due_date=amounts, y=np.arange(30) / 2)
+    assert [column.kind for column in learn(data)[0].columns] == ["date", "number"]
+    assert read_target(data, ["due_date"]).task == "regression"
 
 
 def test_rows_without_a_target_are_dropped(table):

@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 
@@ -83,29 +84,32 @@ def _year_month_day(text: str, order: str | None) -> tuple[str, ...]:
     return year, str(_MONTHS[month]), day
 
 
-def settle_order(
-    first: list[int], second: list[int], third: list[str], marks: list[str], differ: bool, known: str | None
-) -> str | None:
-    """The order of a column of `UNORDERED` dates, or None if it is ambiguous.
+class Unordered(NamedTuple):
+    """A column of `UNORDERED` dates, by the different values in each of their places."""
 
-    The lists hold the different values in each place, and the separators. `differ` says whether the first
-    two numbers ever do, and `known` is the order of the training file.
-    """
-    days = [int(value) for value in third if len(value) == 2 and 1 <= int(value) <= 31]
-    if max(second) <= 12 and len(days) == len(third):  # The year may come first.
-        if known == "ymd" or max(first) > 31:
-            return "ymd"
-        ends_like_a_day = max(days) >= 28 and len(days) > len(first)
-        if not known and ("-" in marks or ends_like_a_day):
-            return None
-    if max(first) > 12:
-        return "dmy"
-    if max(second) > 12:
-        return "mdy"
-    has_dots = marks == ["."]  # They nearly always follow the day.
-    if known == "mdy":
-        return None if has_dots and differ else "mdy"
-    return "dmy" if known == "dmy" or has_dots or not differ else None
+    first: list[int]
+    second: list[int]
+    third: list[str]
+    separators: list[str]
+    order_matters: bool  # Whether the first two numbers ever differ.
+
+    def order(self, known: str | None) -> str | None:
+        """None if it is ambiguous. `known` is the order of the training file."""
+        days = [int(value) for value in self.third if len(value) == 2 and 1 <= int(value) <= 31]
+        if max(self.second) <= 12 and len(days) == len(self.third):  # The year may come first.
+            if known == "ymd" or max(self.first) > 31:
+                return "ymd"
+            ends_like_a_day = max(days) >= 28 and len(days) > len(self.first)
+            if not known and ("-" in self.separators or ends_like_a_day):
+                return None
+        if max(self.first) > 12:
+            return "dmy"
+        if max(self.second) > 12:
+            return "mdy"
+        has_dots = self.separators == ["."]  # They nearly always follow the day.
+        if known == "mdy":
+            return None if has_dots and self.order_matters else "mdy"
+        return "dmy" if known == "dmy" or has_dots or not self.order_matters else None
 
 
 def is_date(text: str) -> bool:

@@ -14,7 +14,7 @@ _POSTCODES = ("zip", "zipcode", "postcode", "postalcode")
 _WITH_UNIT = re.compile(r"\s*[+-]?\d[\d.,]*\s?([^\d\s.,]{1,5})\s*")
 _MOST_LABELLED_AMOUNTS = 24  # "3 yrs" and "5 yrs" may be categories, but not this many.
 _SERIAL_DAYS = (36_526, 51_136)  # 2000 to 2040.
-_DATE_WORDS = {"datetime", "timestamp", "day", "dob", "datum", "fecha", "created", "updated", "modified"}
+_DATE_NAME = re.compile(r"(date|datetime|timestamp|datum|fecha)$|^(dob|(created|updated|modified)(at|on)?)$")
 _TIME_WORDS = {"t", "x", "time", "step", "period", "second", "minute", "hour", "day", "week", "month", "year"}
 
 
@@ -46,9 +46,8 @@ def _holds_dates_as_numbers(name: str, cells: list[str], others: list[str]) -> b
         return True
     if all(len(cell.strip()) == 8 and cell.strip().isdigit() for cell in cells):
         return len(set(cells)) >= 10  # So many amounts or codes would not all be valid dates.
-    is_named_so = _DATE_WORDS.intersection(words(name)) or key(name).endswith(("date", "datum"))
     seconds = np.array([parse_date(cell, None) for cell in cells], dtype=float)
-    return bool(is_named_so) and may_be_serial_dates(as_serial_days(seconds))
+    return bool(_DATE_NAME.search(key(name))) and may_be_serial_dates(as_serial_days(seconds))
 
 
 def holds_written_dates(table: Table, column: int) -> bool:

@@ -55,10 +55,7 @@ def _as_a_program_may_save(text: str) -> str:
 
 def label_texts(labels: np.ndarray) -> list[str]:
     """Labels of any type as a file spells them."""
-    return [
-        label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-        for label in labels.tolist()
-    ]
+    return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in labels.tolist()]
 
 
 def indicator_vectors(counts: np.ndarray) -> np.ndarray:

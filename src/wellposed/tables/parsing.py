@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from wellposed.tables.dates import UNORDERED, iso_date_sql, parse_date, settle_order
+from wellposed.tables.dates import UNORDERED, Unordered, iso_date_sql, parse_date
 from wellposed.tables.numbers import BOOLEANS, decimal_mark, is_number, parse_number, plain_number_sql
 from wellposed.tables.table import Table
 from wellposed.tables.workspace import InputError
@@ -77,7 +77,7 @@ def _date_order(table: Table, column: int, known: str | None) -> str | None:
     )
     if row is None:
         return None
-    if order := settle_order(*facts, known=known):
+    if order := Unordered(*facts).order(known):
         return order
     raise InputError(
         f"{table.place(row, column)}: the order of day and month in {table.cell(row, column)!r} is "

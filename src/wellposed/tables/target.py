@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wellposed.tables.arrays import Arrays, map_array
-from wellposed.tables.kinds import guess_kind
+from wellposed.tables.kinds import guess_kind, holds_written_dates
 from wellposed.tables.levels import distinct_levels, label_texts, match_levels
 from wellposed.tables.names import column_names, counted, listing, tidy
 from wellposed.tables.numbers import MISSING
@@ -83,7 +83,7 @@ def _from_table(
     elif classes is not None:
         is_text = classes.dtype.kind not in "iuf"
     else:
-        is_text = guess_kind(table, columns[0]) != "number"
+        is_text = guess_kind(table, columns[0]) == "text" or holds_written_dates(table, columns[0])
     if is_text:
         return names, *_labels(table, columns[0], classes)
     y = np.column_stack([read_numbers(table, column) for column in columns])
