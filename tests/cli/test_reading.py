@@ -123,6 +123,13 @@ def test_a_tiny_budget_changes_nothing(sales, write):
     np.testing.assert_array_equal(encode(path, memory=1000), encode(path))
 
 
+@pytest.mark.parametrize(("memory", "kind"), [(60_000_000, np.memmap), (200_000_000, np.ndarray)])
+def test_what_the_reader_takes_beyond_its_share_comes_from_the_arrays(sales, write, memory, kind):
+    with Workspace(memory) as workspace:
+        read(write("sales.csv", sales), workspace)
+        assert type(workspace.empty((100,), float)) is kind
+
+
 def test_hints_settle_ambiguous_cells():
     Path("t.csv").write_text("x;day;y\n1;01/02/2024;1.234\n5;02/02/2024;2.500\n4;01/03/2024;7\n")
     assert encode("t.csv", "y", decimal=",", date_order="dmy")[:, -1].tolist() == [1234, 2500, 7]

@@ -14,6 +14,7 @@ _LEAST_MEMORY = 128 << 20  # Below this DuckDB cannot hold its own buffers.
 
 def connect(workspace: Workspace, n_columns: int = 1) -> duckdb.DuckDBPyConnection:
     memory = max(workspace.memory, _LEAST_MEMORY + (n_columns << 21))
+    workspace.lend(memory - workspace.memory)
     connection = duckdb.connect(
         config={
             "memory_limit": f"{memory}B",

@@ -32,7 +32,7 @@ class Workspace:
     def __enter__(self) -> Self:
         self.folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="wellposed-")))
         self._names = count()
-        self._used = 0
+        self._used = self._lent = 0
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -41,9 +41,13 @@ class Workspace:
     def new_path(self) -> Path:
         return self.folder / str(next(self._names))
 
+    def lend(self, size: int) -> None:
+        """Leave this much of the arrays' memory to the table reader."""
+        self._lent = max(self._lent, size)
+
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        if size and self._used + size > self.memory:
+        if size and self._used + self._lent + size > self.memory:
             return np.memmap(self.new_path(), dtype=dtype, mode="w+", shape=shape)
         self._used += size
         return np.empty(shape, dtype)
