@@ -69,6 +69,7 @@ CHANGES = {
         rows[:50] + respell(rows[50:], {3}, lambda c: unicodedata.normalize("NFD", c))
     ),
     "category case": lambda rows: rows[:50] + respell(rows[50:], {3}, str.upper),
+    "full-width letters": lambda rows: rows[:50] + respell(rows[50:], {3}, lambda c: c.replace("O", "Ｏ")),
     "thousands": lambda rows: respell(rows, {1, 6}, grouped),
     "currency": lambda rows: respell(rows, {6}, lambda cell: f"${grouped(cell)}"),
     "day first": dated("%d/%m/%Y"),
@@ -161,6 +162,12 @@ def test_other_formats_are_named(save, kind):
     save(pd.DataFrame({"x": [1, 2], "y": [3, 4]}))
     with pytest.raises(InputError, match=f"t: this is {kind}; "):
         encode("t", "y")
+
+
+def test_a_space_between_thousands_is_no_separator():
+    Path("t.csv").write_text("1 234\n2 345\n")
+    with Workspace(10**9) as workspace:
+        assert read("t.csv", workspace).names == ["column1"]
 
 
 def test_a_file_without_a_header():

@@ -55,7 +55,7 @@ def find_layout(path: Path, name: str, wanted: Sequence[str]) -> Layout:
     if not candidates:
         raise InputError(f"{name}: the file is empty")
     header = max(candidates, key=lambda candidate: candidate.merit)
-    if len(header.cells) == 1 and not header.matches:
+    if len(header.cells) == 1 and not (header.matches or _numbers(header.cells)):
         header = _spaced_header(_head(path, name, " "), keys) or header
     cells, index = header.cells, header.index
     if not header.matches and 2 * _numbers(cells) >= _filled(cells):

@@ -1,6 +1,7 @@
 """The levels of a category: which texts are the same one, and the features that stand for each."""
 
 import re
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -29,14 +30,14 @@ def distinct_levels(texts: list[str], counts: np.ndarray) -> list[str]:
     for text, count in spellings.most_common():
         if count:
             is_code = len(text) <= 2 and text.casefold() not in ("y", "n", "no", "m", "f", "t")
-            levels.setdefault(text if is_code else text.casefold(), text)
+            levels.setdefault(text if is_code else _folded(text), text)
     return sorted(levels.values(), key=lambda level: (level.casefold(), level))
 
 
 def match_levels(texts: list[str], levels: list[str]) -> np.ndarray:
     """The position in `levels` of each text, or of the closest spelling, or len(levels) if it has none."""
     positions = np.full(len(texts), len(levels), np.int32)
-    for spell in (str, str.casefold, _as_a_program_may_save):
+    for spell in (str, _folded, _as_a_program_may_save):
         places = {spell(level): position for position, level in enumerate(levels)}
         for n in np.flatnonzero(positions == len(levels)):
             positions[n] = places.get(spell(texts[n]), len(levels))
@@ -45,9 +46,14 @@ def match_levels(texts: list[str], levels: list[str]) -> np.ndarray:
     return positions
 
 
+def _folded(text: str) -> str:
+    """The same in any letter case, and in full-width letters."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def _as_a_program_may_save(text: str) -> str:
     """The same for TRUE, 1 and 1.0, and for a code with and without its leading zeros."""
-    text = tidy(text).casefold()
+    text = _folded(tidy(text))
     if text in BOOLEANS:
         return str(BOOLEANS[text])
     return whole[1] + whole[2] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
