@@ -88,6 +88,7 @@ def test_every_row_is_predicted_in_order(run, fitted, sales, write):
     whole = run("predict", fitted, "long.csv", "--keep", "order_id", "--std")
     assert whole.rows[0] == ["order_id", "prediction", "std"]
     assert "'Atlantis'" in whole.err
+    assert "filled 1 missing cell of 'tilt'" in whole.err
     values = numbers(whole)
     assert values[:, 0].tolist() == list(range(3000))
     assert np.isfinite(values).all()
@@ -148,6 +149,12 @@ def test_ordered_rows_are_tested_on_the_last(run, write):
     )
     assert facts["held_out"]["rmse"] == pytest.approx(100.5, rel=0.01)
     assert facts["rows"] == 100
+
+
+def test_ordered_rows_must_have_two_classes_before_the_last(run, write):
+    write("t.csv", [["x", "y"], *([n % 7, "ab"[n >= 90]] for n in range(100))])
+    error = run("fit", "t.csv", "-t", "y", "-o", "m.wp", "--ordered", status=1).err
+    assert "'y' is 'a' in every row that is not held out" in error
 
 
 def test_labels_that_look_like_decimals_keep_their_spelling(run, write):

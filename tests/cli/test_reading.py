@@ -173,6 +173,14 @@ def test_a_space_between_thousands_is_no_separator():
 def test_a_file_without_a_header():
     Path("t.csv").write_text("1.5,2.5,0.1\n3.5,1.5,0.2\n2.5,0.5,0.4\n")
     assert encode("t.csv", "column3")[:, -1].tolist() == [0.1, 0.2, 0.4]
+    Path("t.csv").write_text("a,u,0.1\nb,u,0.2\na,v,0.4\n")
+    assert encode("t.csv", "column3")[:, -1].tolist() == [0.1, 0.2, 0.4]
+
+
+@pytest.mark.parametrize("delimiter", " ,")
+def test_a_header_written_by_numpy(delimiter):
+    np.savetxt("t.txt", [[0.5, 7], [1.5, 3], [2.5, 4]], delimiter=delimiter, header=delimiter.join("yx"))
+    assert encode("t.txt", "y")[:, -1].tolist() == [0.5, 1.5, 2.5]
 
 
 @pytest.mark.parametrize(

@@ -32,10 +32,11 @@ def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[Table
     rng = np.random.default_rng(flags.seed)
     target = read_target(data, list(flags.target or []), flags.task)
     n_rows = len(target.rows)
-    if target.task == "classification" and np.all(target.y == target.y[0]):
-        raise InputError(f"{data.name}: {listing(target.names)} is {str(target.y[0])!r} in every row")
     estimator = estimator_for(target.task, flags).set_params(**resources)
     n_train = _put_held_out_last(target, flags, rng)
+    if target.task == "classification" and np.all(target.y[:n_train] == target.y[0]):
+        rows = "every row" if np.all(target.y == target.y[0]) else "every row that is not held out"
+        raise InputError(f"{data.name}: {listing(target.names)} is {str(target.y[0])!r} in {rows}")
     encoding, X = _encode(data, target, n_train, flags, rng)
     y, weights = target.y, _weights(data, target, flags.weight)
     model = TableModel(estimator, encoding, target.names)

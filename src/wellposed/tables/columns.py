@@ -8,6 +8,7 @@ import numpy as np
 from wellposed.tables.dates import DAY, as_serial_days
 from wellposed.tables.kinds import holds_written_dates, may_be_serial_dates
 from wellposed.tables.levels import level_of, match_levels
+from wellposed.tables.names import counted
 from wellposed.tables.parsing import read_dates, read_numbers
 from wellposed.tables.table import Table
 from wellposed.tables.workspace import InputError
@@ -52,8 +53,12 @@ class Number:
         if may_be_serial_dates(np.array([self.mean])) and holds_written_dates(table, column):
             return as_serial_days(read_dates(table, column)[0])
         values = read_numbers(table, column)
-        if self.missing == "refuse" and (gaps := np.flatnonzero(np.isnan(values))).size:
-            raise InputError(f"{table.place(int(gaps[0]), column)}: this model cannot fill a missing cell")
+        if self.missing != "flag" and (gaps := np.flatnonzero(np.isnan(values))).size:
+            if self.missing == "refuse":
+                place = table.place(int(gaps[0]), column)
+                raise InputError(f"{place}: this model cannot fill a missing cell")
+            cells = counted(len(gaps), "missing cell")
+            table.workspace.tell(f"{table.name}: filled {cells} of {self.name!r} with the training mean.")
         return values
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """Where the table lies in a text file: its separator, its header, and the line of each row."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -58,7 +59,7 @@ def find_layout(path: Path, name: str, wanted: Sequence[str]) -> Layout:
     if len(header.cells) == 1 and not (header.matches or _numbers(header.cells)):
         header = _spaced_header(_head(path, name, " "), keys) or header
     cells, index = header.cells, header.index
-    if not header.matches and 2 * _numbers(cells) >= _filled(cells):
+    if not header.matches and _is_data(cells, keys):
         names, skip = [f"column{n + 1}" for n in range(len(cells))], index
     else:
         underneath = _head(path, name, header.separator)[index + 1 : index + 2]
@@ -96,12 +97,19 @@ def _headers(head: list[list[str]], separator: str, keys: set[str]) -> Iterator[
         full_rows += _filled(cells) == width > 1 or _numbers(cells) > 1
 
 
+def _is_data(cells: list[str], keys: set[str]) -> bool:
+    """Whether a first record is half numbers, or has some and the columns are asked for by number."""
+    by_number = bool(keys) and all(re.fullmatch(r"column\d+", name) for name in keys)
+    return _numbers(cells) >= (1 if by_number else _filled(cells) / 2)
+
+
 def _spaced_header(head: list[list[str]], keys: set[str]) -> _Header | None:
     """Spaces separate cells only where every row has as many, with names or numbers in the first."""
     records = [(index, cells) for index, cells in enumerate(head) if _filled(cells)]
     index, cells = records[0]
+    cells = cells[1:] if cells[0] == "#" else cells  # As NumPy writes a header.
     matches = len(keys.intersection(map(key, cells)))
-    is_regular = all(_filled(row) == _filled(cells) > 1 for _, row in records)
+    is_regular = _filled(cells) > 1 and all(_filled(row) == _filled(cells) for _, row in records[1:])
     if not (is_regular and (matches or _numbers(cells) == _filled(cells))):
         return None
     return _Header(" ", cells[: _span(cells)], index, 0, matches, fits=True)

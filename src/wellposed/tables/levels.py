@@ -10,7 +10,7 @@ from wellposed.tables.names import tidy
 from wellposed.tables.numbers import BOOLEANS, MISSING
 
 _FOLDS = 10
-_WHOLE_NUMBER = re.compile(r"(-?)0*([1-9]\d*|0)(?:\.0)?")
+_WHOLE_NUMBER = re.compile(r"(-?)0*([1-9]\d*|0)(?:[.,]0)?")
 
 
 def level_of(text: str) -> str:
