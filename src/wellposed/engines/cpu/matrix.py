@@ -1,13 +1,14 @@
 """K on the CPU, a chunk of rows at a time. This class multiplies dense chunks with BLAS."""
 
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from wellposed.data.rows import Array, Points, Rows, row_width
 from wellposed.engines.base import KernelMatrix, Link, Precision, Pullback
-from wellposed.engines.cpu.threads import Threads
+from wellposed.engines.cpu.threads import Threads, add_up
 
 # The entries of K, or of X, that a thread holds at once.
 CHUNK_ENTRIES = 2**21
@@ -22,7 +23,9 @@ class Multiplier:
 
     def __call__(self, rows: slice, U: Array | None = None, gain: Array | None = None) -> tuple[Any, Any]:
         """F = K V and Kᵀ U for these rows, after U += gain · F."""
-        block = self.matrix.block(rows)
+        return self.through(self.matrix.block(rows), U, gain)
+
+    def through(self, block: Array, U: Array | None, gain: Array | None) -> tuple[Any, Any]:
         F = None if self.V is None else block @ self.V
         if U is None:
             return F, None
@@ -36,14 +39,13 @@ class HostMatrix(KernelMatrix):
         self,
         X: Rows,
         n_centers: int,
-        evaluate: Callable[[Points], Array],
         threads: Threads,
         cache_bytes: int,
         precision: Precision,
     ) -> None:
         self.shape = (X.shape[0], n_centers)
         self.X, self.threads, self.precision = X, threads, precision
-        self._evaluate, self._cache_bytes = evaluate, cache_bytes
+        self._cache_bytes = cache_bytes
         self._blocks: dict[tuple[int, int], Array] = {}
 
     def chunks(self, n_columns: int) -> list[slice]:
@@ -55,8 +57,9 @@ class HostMatrix(KernelMatrix):
     def multiplier(self, V: Array | None, n_columns: int) -> Multiplier:
         return Multiplier(self, V)
 
+    @abstractmethod
     def compute_block(self, rows: slice) -> Array:
-        return self._evaluate(self.X[rows]).astype(self.precision, copy=False)
+        """These rows of K, in a new array."""
 
     def block(self, rows: slice) -> Array:
         if (block := self._blocks.get((rows.start, rows.stop))) is None:
@@ -92,7 +95,7 @@ class HostMatrix(KernelMatrix):
     def adjoint(self, U: Rows) -> Array:
         multiply = self.multiplier(None, U.shape[1])
         parts = self.threads.map(lambda rows: multiply(rows, _read(U, rows))[1:], self.chunks(U.shape[1]))
-        return _add_up(parts)[0]
+        return add_up(parts)[0]
 
     def normal(
         self, V: Array, shift: Array, weights: Rows | None = None, targets: Rows | None = None
@@ -106,7 +109,7 @@ class HostMatrix(KernelMatrix):
             F, adjoint = multiply(rows, U, w)
             return Pullback(adjoint, np.einsum("ij->j", U), np.einsum("ij,ij->j", U, F + offset))
 
-        return Pullback(*_add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
+        return Pullback(*add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
 
     def pullback(self, V: Array, link: Link, targets: Rows, weights: Rows | None = None) -> Pullback:
         multiply, transposed = self.multiplier(V, V.shape[1]), self.multiplier(None, V.shape[1])
@@ -117,17 +120,19 @@ class HostMatrix(KernelMatrix):
             U = np.multiply(w, U, order="C")
             return Pullback(transposed(rows, U)[1], U.sum(axis=0), (w * losses).sum(axis=0))
 
-        return Pullback(*_add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
+        return Pullback(*add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
+
+
+class EvaluatedMatrix(HostMatrix):
+    """K from a function that gives its rows for some points."""
+
+    def __init__(self, evaluate: Callable[[Points], Array], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._evaluate = evaluate
+
+    def compute_block(self, rows: slice) -> Array:
+        return self._evaluate(self.X[rows]).astype(self.precision, copy=False)
 
 
 def _read(source: Rows, rows: slice) -> Array:
     return np.array(source[rows], dtype=float, order="C")
-
-
-def _add_up(parts: Iterator[tuple[Array, ...]]) -> list[Array]:
-    """Sum in float64 and in order, so that a result never depends on which thread was first."""
-    totals = [np.array(array, dtype=float, order="C") for array in next(parts)]
-    for part in parts:
-        for total, array in zip(totals, part, strict=True):
-            total += array
-    return totals
