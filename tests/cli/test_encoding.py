@@ -46,6 +46,11 @@ def test_a_code_that_lost_its_zeros_is_the_same_level(table):
     np.testing.assert_array_equal(encoding.features(table(zip=[1234, 501, 94110])), X[:3])
 
 
+def test_a_code_that_could_be_either_of_two_is_unseen(table):
+    encoding, _ = learn(table(zip=["01", "001"] * 2, y=np.arange(4) / 2))
+    assert encoding.features(table(zip=[1])).tolist() == [[0.5]]
+
+
 def test_short_codes_keep_their_case(table):
     encoding, _ = learn(table(gene=["AA", "Aa", "aa"] * 3, y=np.arange(9) / 2))
     assert encoding.columns[0].levels == ["AA", "Aa", "aa"]

@@ -39,6 +39,9 @@ def match_levels(texts: list[str], levels: list[str]) -> np.ndarray:
     positions = np.full(len(texts), len(levels), np.int32)
     for spell in (str, _folded, _as_a_program_may_save):
         places = {spell(level): position for position, level in enumerate(levels)}
+        if spell is _as_a_program_may_save:  # 1 could be either of 01 and 001.
+            counts = Counter(map(spell, levels))
+            places = {text: position for text, position in places.items() if counts[text] == 1}
         for n in np.flatnonzero(positions == len(levels)):
             positions[n] = places.get(spell(texts[n]), len(levels))
         if np.all(positions < len(levels)):

@@ -42,13 +42,13 @@ class Axis:
         step = max(step, 1.0) if self.is_log and self.high - self.low > 1.5 else step
         values = [step * n for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
         unit, prefix = next(((u, p) for u, p in _PREFIXES if step >= u), (1.0, ""))
-        return [
-            (
-                (value - self.low) / (self.high - self.low),
-                f"{10**value:.2g}" if self.is_log else f"{value / unit:.10g}{prefix if value else ''}",
-            )
-            for value in values
-        ]
+
+        def label(value: float) -> str:
+            if self.is_log:
+                return f"{10**value:.2g}"
+            return f"{value / unit:.10g}{prefix}" if value else "0"
+
+        return [((value - self.low) / (self.high - self.low), label(value)) for value in values]
 
 
 class Chart:
