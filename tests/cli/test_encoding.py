@@ -41,6 +41,16 @@ def test_categories_match_in_any_case_and_an_unseen_one_is_average(table):
     assert X.tolist() == [[0, 0, 1], [1, 0, 0], [0.5, 0.25, 0.25]]
 
 
+def test_a_code_that_lost_its_zeros_is_the_same_level(table):
+    encoding, X = learn(table(zip=["01234", "00501", "94110"] * 2, y=np.arange(6) / 2))
+    np.testing.assert_array_equal(encoding.features(table(zip=[1234, 501, 94110])), X[:3])
+
+
+def test_a_code_that_could_be_either_of_two_is_unseen(table):
+    encoding, _ = learn(table(zip=["01", "001"] * 2, y=np.arange(4) / 2))
+    assert encoding.features(table(zip=[1])).tolist() == [[0.5]]
+
+
 def test_short_codes_keep_their_case(table):
     encoding, _ = learn(table(gene=["AA", "Aa", "aa"] * 3, y=np.arange(9) / 2))
     assert encoding.columns[0].levels == ["AA", "Aa", "aa"]
@@ -72,6 +82,25 @@ def test_dates_get_the_cycles_that_they_repeat(table):
     assert encoding.columns[0].periods == [7 * 86_400]
     np.testing.assert_allclose(X[7:, 1:], X[:-7, 1:], atol=1e-9)
     np.testing.assert_allclose(X[:, 0], (np.arange(60) - 29.5) / np.arange(60).std())
+
+
+def test_days_learned_as_numbers_are_later_read_from_dates(table):
+    days = pd.date_range("2024-01-31", periods=20, freq="3D")
+    encoding, X = learn(table(sold=45322 + 3 * np.arange(20), y=np.arange(20) / 2))
+    np.testing.assert_array_equal(encoding.features(table(sold=days)), X)
+
+
+@pytest.mark.parametrize(
+    ("order", "spelling"),
+    [("ymd", "%y/%m/%d"), ("ymd", "%y.%m.%d"), ("dmy", "%d-%m-%y")],
+)
+def test_later_dates_follow_the_training_file(table, order, spelling):
+    days = pd.date_range("2024-01-05", periods=40).strftime(spelling)
+    training = table(day=days, y=np.arange(40) / 2)
+    training.workspace.date_order = order
+    encoding, X = learn(training)
+    training.workspace.date_order = None
+    np.testing.assert_array_equal(encoding.features(table(day=days[:3])), X[:3])
 
 
 def test_what_is_left_out(table):
@@ -122,6 +151,13 @@ def test_what_is_left_out(table):
 def test_the_task_is_inferred(table, values, task):
     target = read_target(table(x=range(10 * len(values)), y=values * 10), ["y"])
     assert (target.task, target.y.tolist()) == (task, values * 10)
+
+
+def test_an_amount_is_not_taken_for_a_date(table):
+    amounts = 40_000 + 7 * np.arange(30)
+    data = table(sales_per_day=amounts, due_date=amounts, y=np.arange(30) / 2)
+    assert [column.kind for column in learn(data)[0].columns] == ["date", "number"]
+    assert read_target(data, ["due_date"]).task == "regression"
 
 
 def test_rows_without_a_target_are_dropped(table):

@@ -40,6 +40,8 @@ class Checkpoint:
             return
         if not self._path.parent.is_dir():
             raise FileNotFoundError(f"The checkpoint's folder, {self._path.parent}, does not exist.")
+        if self._path.is_dir():
+            raise IsADirectoryError(f"checkpoint must name a file, but {self._path} is a folder.")
         self._stored = self._read() if self._path.exists() else {}
         if self._stored and not seeded:
             self.settings = dataclasses.replace(settings, seed=int(self._stored["seed"]))
@@ -64,10 +66,9 @@ class Checkpoint:
         assert self._path is not None
         if (began := time.monotonic()) < self._next_write:
             return
+        arrays = {name: np.array(value, order="C") for name, value in state.items()}
         with replacing(self._path) as temporary:
-            temporary.write_bytes(
-                save({name: np.array(a, order="C") for name, a in state.items()}, self._header)
-            )
+            temporary.write_bytes(save(arrays, self._header))
         self._next_write = began + (time.monotonic() - began) / _WRITING_SHARE
 
     def _read(self) -> dict[str, str]:
