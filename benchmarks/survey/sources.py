@@ -91,8 +91,8 @@ def command(name):
             python("-m", "wellposed", "predict", model, test, "-o", answers)
             return rmse(pd.read_csv(answers).iloc[:, -1].to_numpy(), y_test)
 
-        flags = f"-t y --kernel gaussian --length-scale {length} --penalty {task.penalty} --centers {task.centers}"
-        ours = partial(python, "-m", "wellposed", "fit", table, "-o", model, *flags.split())
+        flags = f"--kernel gaussian --length-scale {length} --penalty {task.penalty} --centers {task.centers}"
+        ours = partial(python, "-m", "wellposed", "fit", table, "-t", "y", "-o", model, *flags.split())
         script = SCRIPT.format(length=length, centers=task.centers, alpha=task.alpha)
         peer = Job(
             partial(python, "-c", script, table, model),

@@ -1,6 +1,7 @@
 """Beyond a plain fit: uncertainty, gradients, classification and automatic choices."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -106,12 +107,16 @@ def classify_logistic(name, *shape):
     def job(fit):
         return lambda: Job(fit, lambda model: log_loss(y_test, model.predict_proba(X_test)))
 
-    def peer(solver):
-        model = LogisticRegression(C=0.5 / task.alpha, solver=solver, fit_intercept=False, max_iter=1000)
+    def peer(solver, tol):
+        model = LogisticRegression(
+            C=0.5 / task.alpha, solver=solver, fit_intercept=False, tol=tol, max_iter=1000
+        )
         return job(lambda: contenders.fit_on_nystroem(task, model))
 
     ours = job(lambda: contenders.regressor(task, KernelClassifier, loss="logistic").fit(X, y))
-    peers = {f"Nystroem + {solver}": peer(solver) for solver in ("lbfgs", "newton-cg")}
+    # At its default tolerance of 1e-4, scikit-learn stops far from the solution.
+    settings = product(("lbfgs", "newton-cg"), (1e-4, 1e-5, 1e-6))
+    peers = {f"Nystroem + {solver}, {tol:.0e}": peer(solver, tol) for solver, tol in settings}
     return compare(describe(name, task), {"wellposed": ours} | peers)
 
 

@@ -88,12 +88,13 @@ class OnlineEstimator(KernelEstimator):
             settings, engine = self._prepare(data)
             with engine.limits():
                 basis = engine.basis(self.kernel_, self.centers_, exact=True)
-                self.stream_.summary = Summary.of(data, basis, settings.fit_intercept)
+                self.stream_.summary = Summary.of(data, basis, settings.fit_intercept, self.penalty_)
 
     def _update(self, data: Dataset, flat: bool) -> None:
         settings, engine = self._prepare(data)
         weight = self.stream_.weight + float(data.moments.total_weight)
         penalty, summary = self._penalty_for(weight), None
+        engine.expect(int(data.n_rows * weight / data.moments.total_weight) * self.centers_.shape[0])
         with engine.limits():
             if self._takes_steps():
                 model, result = self._step(settings, data, engine, data.moments.total_weight / weight)
@@ -111,7 +112,7 @@ class OnlineEstimator(KernelEstimator):
         basis = engine.basis(self.kernel_, self.centers_, exact=True)
         if summary is None or not np.array_equal(summary.kept, basis.kept):
             summary = Summary.imitating(model, self.stream_.weight, self.penalty_, basis, engine, centered)
-        summary += Summary.of(data, basis, centered)
+        summary += Summary.of(data, basis, centered, penalty)
         return summary.solve(model, penalty, basis, engine), summary
 
     def _step(self, settings: Settings, data: Dataset, engine: Engine, share: float) -> tuple[Model, Result]:

@@ -167,7 +167,7 @@ class _Functions(Operator):
         return images
 
     def _image(self, function: Callable[[Array], Array], v: Array) -> Array:
-        """Valid until the next call, since a function may work in place or return the same array each time."""
+        """Valid until the next call: a function may work in place, or return the same array each time."""
         if not self._is_complex:
             np.copyto(copy := self._scratch[len(v)], v)
             if np.iscomplexobj(image := function(copy)):

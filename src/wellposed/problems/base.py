@@ -32,6 +32,11 @@ class Eigensystem(NamedTuple):
         return cls(values[first:], vectors[:, first:], vectors[:, first:].T @ rhs)
 
 
+class Resolvent(NamedTuple):
+    inverse: LinearMap  # (G + λ)⁻¹
+    rhs: Array  # Without any part that the inverse leaves out.
+
+
 class Origin(NamedTuple):
     """Where an iteration begins."""
 
@@ -96,6 +101,12 @@ class Problem(ABC):
 
     @abstractmethod
     def batches(self) -> Batches: ...
+
+    def resolvent(self) -> Resolvent:
+        values, vectors, rhs = self.eigensystem()
+        return Resolvent(
+            lambda B: vectors @ (vectors.T @ B / (values[:, None] + self.penalty)), vectors @ rhs
+        )
 
     @cached_property
     def rhs_squares(self) -> Array:

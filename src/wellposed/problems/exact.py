@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, slices
-from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision
+from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision, Symmetric
 from wellposed.kernels import Kernel
 from wellposed.problems.base import Batches, Eigensystem
 from wellposed.problems.batches import ExactBatches
@@ -71,9 +71,9 @@ class ExactProblem(LearningProblem):
             G[rows] *= shares[0] if self.data.weights is None else self.roots[rows] * self.roots.T
         return G
 
-    def solve_directly(self) -> Array:
+    def _system(self) -> tuple[Symmetric, Array]:
         # What is rounding error is judged beside the largest eigenvalue before centring.
-        return self.engine.symmetric(self.dense(keep_constant=True)).solve(self.penalty, self.rhs)
+        return self.engine.symmetric(self.dense(keep_constant=True)), self.rhs
 
     @property
     def least_eigenvalue_bound(self) -> float:

@@ -10,11 +10,11 @@ from scipy.linalg import LinAlgWarning
 from wellposed.alerts import warn
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points
-from wellposed.engines.base import Engine, KernelMatrix, Precision
+from wellposed.engines.base import Engine, KernelMatrix, Precision, Symmetric
 from wellposed.engines.cpu.engine import COMPILE_ENTRIES
 from wellposed.kernels import Kernel
 from wellposed.kernels.base import FormulaKernel
-from wellposed.problems.base import Problem
+from wellposed.problems.base import Problem, Resolvent
 from wellposed.problems.model import Model, multiply
 
 
@@ -120,6 +120,17 @@ class LearningProblem(Problem):
         self.penalty = np.maximum(self.penalty, least)
         self.resolution = float(self.penalty.min())
 
+    def resolvent(self) -> Resolvent:
+        """By Cholesky's method, if one penalty stands well above rounding."""
+        if np.ptp(self.penalty) > 0 or self.penalty[0] < 1e-8 * self.mean_diagonal:
+            return super().resolvent()
+        G, rhs = self._system()
+        return Resolvent(G.inverse(self.penalty[0]), rhs)
+
+    def solve_directly(self) -> Array:
+        G, rhs = self._system()
+        return G.solve(self.penalty, rhs)
+
     def rounding(self, largest: Array) -> Array:
         """Centring takes away most of a wide kernel, and none of its error."""
         lost = np.divide(self.mean_diagonal, largest, out=np.ones_like(largest), where=largest > 0)
@@ -132,6 +143,10 @@ class LearningProblem(Problem):
     @abstractmethod
     def coordinates(self, model: Model) -> Array | None:
         """The x that stands for a model with this kernel, or None if there is none."""
+
+    @abstractmethod
+    def _system(self) -> tuple[Symmetric, Array]:
+        """G in float64, to be factorized with the penalty, and rhs."""
 
     @abstractmethod
     def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix: ...

@@ -1,12 +1,13 @@
 """The logistic loss over the span of some centres."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array
+from wellposed.data.rows import Array, Mapped
 from wellposed.engines.base import KernelMatrix, LinearMap, Link, Pullback
 from wellposed.problems.model import Model
 from wellposed.problems.nystrom import NystromProblem
@@ -18,13 +19,17 @@ def class_scores(F: Array) -> Array:
 
 
 def log_softmax(scores: Array) -> Array:
-    shifted = scores - scores.max(axis=1, keepdims=True)
+    shifted = np.array(scores, dtype=float, order="F")  # NumPy is slow along short rows.
+    shifted -= shifted.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
 def log_losses(F: Array, Y: Array) -> Array:
     """Each row's loss, for targets that are 1 in the column of its class and −1 elsewhere."""
-    return -log_softmax(class_scores(F))[np.arange(len(F)), class_scores(Y).argmax(axis=1)]
+    if F.shape[1] == 1:
+        margins = np.where(Y > 0, F, -F)[:, 0]
+        return np.log1p(np.exp(-abs(margins))) - np.minimum(margins, 0)
+    return -log_softmax(F)[np.arange(len(F)), Y.argmax(axis=1)]
 
 
 def _probabilities(F: Array) -> Array:
@@ -42,14 +47,24 @@ class _Gradient:
 
 @dataclass
 class _Curvature:
+    """Takes the values of a direction, and the probabilities in place of the targets."""
+
+    intercept: Array
+
+    def __call__(self, V: Array, P: Array) -> tuple[Array, Array]:
+        V = V + self.intercept
+        return P * (V - np.einsum("ij,ij->i", P, V)[:, None]), np.zeros((len(V), 1))
+
+
+@dataclass
+class _CurvatureAfresh:
     """Takes the values of a function and of a direction side by side, so that nothing is kept per row."""
 
     intercepts: Array
 
     def __call__(self, both: Array, Y: Array) -> tuple[Array, Array]:
         F, V = np.hsplit(both + self.intercepts, 2)
-        P = _probabilities(F)
-        return P * (V - np.sum(P * V, axis=1, keepdims=True)), np.zeros((len(F), 1))
+        return _Curvature(np.zeros(1))(V, _probabilities(F))
 
 
 @dataclass
@@ -80,23 +95,39 @@ class LogisticProblem:
         self.penalty = float(squares.penalty[0])
         self.shape = (len(self.basis.kept) + 1, self.data.n_outputs)
 
-    def slope(self, x: Array) -> Slope:
-        sums = self._pull(self.squares.best_matrix, x, _Gradient(x[-1]))
+    def slope(self, x: Array, *, rough: bool = False) -> Slope:
+        sums = self._pull(self._matrix(rough), x, _Gradient(x[-1]))
         penalty_gradient = self._penalty_gradient(x)
         value = sums.loss[0] / self.data.n_rows + np.vdot(x, penalty_gradient) / 2
         return Slope(float(value), self._mean(sums) + penalty_gradient)
 
-    def curvature(self, x: Array, V: Array) -> Array:
-        """The Hessian at x, times V."""
-        size = abs(V).max() or 1.0  # Directions shrink without end, and float32 must hold them.
-        both = np.hstack([x, V / size])
-        sums = self._pull(self.squares.matrix, both, _Curvature(both[-1]))
-        return size * self._mean(sums) + self._penalty_gradient(V)
+    def curvature(self, x: Array) -> LinearMap:
+        """Multiplication by the Hessian at x."""
+        pull = self._curvature_sums(x)
 
-    def along(self, x: Array, V: Array, steps: Array) -> Array:
+        def multiply(V: Array) -> Array:
+            size = abs(V).max() or 1.0  # Directions shrink without end, and float32 must hold them.
+            return size * self._mean(pull(V / size)) + self._penalty_gradient(V)
+
+        return multiply
+
+    def _curvature_sums(self, x: Array) -> Callable[[Array], Pullback]:
+        """Keeping each row's probabilities, if there is room, makes a product twice as fast or more."""
+        matrix, data, coefficients = self.squares.matrix, self.squares.scaled, self.basis.coefficients
+        if not self.squares.engine.holds(self.squares.reserved_bytes + 128 * data.n_rows * x.shape[1]):
+            return lambda V: self._pull(matrix, both := np.hstack([x, V]), _CurvatureAfresh(both[-1]))
+        P = self._probabilities(matrix, x)
+        # As a source of rows, and not a plain array, it is sent to a cluster once.
+        if x.shape[1] == 1:
+            weights = Mapped(np.asarray, P[:, 0] * (1 - P[:, 0]) * data.row_weights())
+            return lambda V: matrix.normal(coefficients(V[:-1]), V[-1], weights)
+        kept = Mapped(np.asarray, np.ascontiguousarray(P))
+        return lambda V: matrix.pullback(coefficients(V[:-1]), _Curvature(V[-1]), kept, data.weights)
+
+    def along(self, x: Array, V: Array, steps: Array, *, rough: bool = False) -> Array:
         """The objective at x + step · V, for each step."""
         both = np.hstack([x, V])
-        losses = self._pull(self.squares.best_matrix, both, _Line(both[-1], steps)).loss / self.data.n_rows
+        losses = self._pull(self._matrix(rough), both, _Line(both[-1], steps)).loss / self.data.n_rows
         at_x, at_V = self._penalty_gradient(x), self._penalty_gradient(V)
         return losses + (np.vdot(x, at_x) + 2 * steps * np.vdot(V, at_x) + steps**2 * np.vdot(V, at_V)) / 2
 
@@ -104,12 +135,12 @@ class LogisticProblem:
         """FALKON's, from `rows` rows that are drawn where the loss is most curved."""
         squares, rng = self.squares, self.squares.rng(21)
         pool = self.data.sample(8 * rows, rng).in_memory()
-        values = squares.engine.matrix(squares.kernel, pool.X, self.basis.centers)
-        P = _probabilities(values.product(self.basis.coefficients(x[:-1])) + x[-1])
+        values = squares.engine.matrix(squares.kernel, pool.X, self.basis.centers, squares.precision)
+        P = self._probabilities(values, x)
         weights = pool.row_weights() * (np.mean(P * (1 - P), axis=1) + 1e-12)
         level = weights.sum() / pool.moments.total_weight
         sample = Dataset(pool.X, np.zeros((pool.n_rows, 1)), weights).sample(rows, rng)
-        covariance = self.basis.covariance(sample, np.float64, centered=squares.fit_intercept)
+        covariance = self.basis.covariance(sample, squares.precision, centered=squares.fit_intercept)
         inverse, mean = covariance.matrix.inverse(2 * self.penalty / level), covariance.mean
 
         def precondition(R: Array) -> Array:
@@ -124,6 +155,12 @@ class LogisticProblem:
         # A shift of all the classes' scores changes nothing.
         intercept = x[-1] - x[-1].mean() * (x.shape[1] > 1)
         return Model(self.squares.kernel, self.squares.centers, coefficients, intercept)
+
+    def _matrix(self, rough: bool) -> KernelMatrix:
+        return self.squares.matrix if rough else self.squares.best_matrix
+
+    def _probabilities(self, matrix: KernelMatrix, x: Array) -> Array:
+        return _probabilities(matrix.product(self.basis.coefficients(x[:-1])) + x[-1])
 
     def _pull(self, matrix: KernelMatrix, x: Array, link: Link) -> Pullback:
         return matrix.pullback(

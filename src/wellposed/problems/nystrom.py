@@ -6,7 +6,7 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset, Moments
 from wellposed.data.rows import Array, Mapped, Rows
-from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback
+from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback, Symmetric
 from wellposed.problems.base import Batches, Eigensystem, Origin
 from wellposed.problems.batches import NystromBatches
 from wellposed.problems.learning import LearningProblem
@@ -112,13 +112,13 @@ class NystromProblem(LearningProblem):
         # The total is zero but for rounding, which the preconditioner would magnify.
         return self.basis.whiten(sums.adjoint - np.outer(self.kernel_mean, sums.total)) / count
 
-    def solve_directly(self) -> Array:
+    def _system(self) -> tuple[Symmetric, Array]:
         allowance = DIRECT_ALLOWANCE * self.penalty.min()
         covariance = self.basis.covariance(
             self.scaled, np.float64, centered=self.fit_intercept, allowance=allowance
         )
         self._direct_mean = covariance.mean
-        return covariance.matrix.solve(self.penalty, covariance.cross)
+        return covariance.matrix, covariance.cross
 
     def raise_negligible_penalty(self) -> None:
         # Only the features of barely distinct centres carry rounding error worth fitting.

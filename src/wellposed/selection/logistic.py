@@ -7,6 +7,7 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import row_width
 from wellposed.engines.base import Engine
+from wellposed.engines.cpu.threads import blas_threads
 from wellposed.problems.logistic import LogisticProblem
 from wellposed.problems.model import Model
 from wellposed.problems.nystrom import NystromProblem
@@ -33,13 +34,19 @@ def pose_logistic(settings: Settings, data: Dataset, engine: Engine) -> tuple[Lo
     squares.reserved_bytes = nystrom_bytes(size, data, engine)
     rows = min(data.n_rows, max(2 * size, 2000))
     # A new preconditioner is due when the products since the last one have cost as much.
-    setup = (2.3 * rows + size / 3) * size**2 * engine.flop_seconds(np.float64)
-    product = 2 * data.n_rows * size * engine.entry_seconds(row_width(data.X), data.n_outputs, np.float32)
+    setup = (2.3 * rows + size / 3) * size**2 * engine.flop_seconds(squares.precision)
+    product = (
+        min(2, data.n_outputs)
+        * data.n_rows
+        * size
+        * engine.entry_seconds(row_width(data.X), data.n_outputs, np.float32)
+    )
     solves = 4 * size**2 * (20 + data.n_outputs) * engine.flop_seconds(np.float64)
     refresh_after = int(setup / (product + solves)) if size > 500 else 0
     return LogisticProblem(squares), Newton(rows, refresh_after)
 
 
+@blas_threads(1)  # They spin after each call, and take cores from the engine.
 def fit_logistic(
     settings: Settings,
     data: Dataset,

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +12,9 @@ from wellposed.engines.base import LinearMap
 from wellposed.solvers.base import Solver, Step
 from wellposed.solvers.krylov import Krylov
 
-_STEPS = 2.0 ** np.array([2, 1.5, 1, 0.5, 0, -0.5, -1, -2, -3, -5, -8, -12])
+_STEPS = np.append(0, 2.0 ** np.array([2, 1.5, 1, 0.5, 0, -0.5, -1, -2, -3, -5, -8, -12]))
+# Farther than this from the solution, float32 is good enough for everything.
+_NEAR = 0.03
 _MOST_INNER_STEPS = 100
 
 
@@ -30,22 +31,24 @@ class Newton(Solver):
 
     def iterates(self, problem: Any, start: Step | None, tol: float) -> Iterator[Step]:
         x = np.zeros(problem.shape) if start is None else start.solution
-        error, used = 1.0, math.inf
+        error, used, rough = 1.0, math.inf, problem.squares.refines
         while True:
-            value, gradient = problem.slope(x)
+            value, gradient = problem.slope(x, rough=rough)
             if used >= self.refresh_after:
                 precondition, used = problem.preconditioner(x, self.preconditioner_rows), 0
-            direction, count = _solve(partial(problem.curvature, x), -gradient, precondition, min(0.2, error))
+            direction, count = _solve(problem.curvature(x), -gradient, precondition, min(0.2, error))
             used += count
             # Half of Newton's decrement is the excess objective before the step, and so bounds it after.
             error = math.sqrt(abs(np.vdot(gradient, direction)) / 2 / max(value, 1e-8))
-            values = problem.along(x, direction, _STEPS)
-            # Next to the solution, rounding hides the gain of a step that is surely right.
-            step = 1.0 if error < 1e-4 else _STEPS[values.argmin()] * (values.min() < value)
+            step = 1.0  # Next to the solution, rounding hides the gain of a step that is surely right.
+            if error >= 1e-4:
+                step = _STEPS[problem.along(x, direction, _STEPS, rough=rough and error > _NEAR).argmin()]
             x = x + step * direction
-            yield Step(x, error)
-            if step == 0 or error < 1e-13:
+            # Only a float64 gradient can say that the solution has been reached.
+            yield Step(x, max(error, 2 * tol) if rough else error)
+            if not rough and (step == 0 or error < 1e-13):
                 return
+            rough = rough and error > max(_NEAR, tol) and step >= 0.5
 
 
 def _solve(apply: LinearMap, rhs: Array, precondition: LinearMap, tol: float) -> tuple[Array, int]:

@@ -1,14 +1,12 @@
-"""Regularizers that act on an eigendecomposition, in time n³, or n M² with M centres."""
+"""Regularizers that act on a decomposition of G, in time n³, or n M² with M centres."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from wellposed.data.rows import Array
-from wellposed.problems.base import Eigensystem, Problem
-from wellposed.solvers.base import Solver, Step
-from wellposed.solvers.krylov import column_dots
+from wellposed.problems.base import Problem
+from wellposed.solvers.base import Solver, Step, dots
 
 
 @dataclass(eq=False, repr=False)
@@ -28,17 +26,10 @@ class IteratedTikhonov(Solver):
     converges = False
 
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
-        system = problem.eigensystem()
-        values = system.values[:, None]
-        if start is None:
-            z = np.zeros_like(system.rhs)
-        else:
-            z = start.state["coordinates"] if start.state else system.vectors.T @ start.solution
+        inverse, rhs = problem.resolvent()
+        x = np.zeros_like(rhs) if start is None else start.solution
         while True:
-            z = z + (system.rhs - values * z) / (values + problem.penalty)
-            yield Step(system.vectors @ z, state={"coordinates": z, "misfit": _misfit(problem, system, z)})
-
-
-def _misfit(problem: Problem, system: Eigensystem, z: Array) -> Array:
-    fitted = system.values[:, None] * z
-    return np.maximum(problem.energy - column_dots(fitted if problem.dual else z, 2 * system.rhs - fitted), 0)
+            before, x = x, inverse(rhs + problem.penalty * x)
+            left = problem.penalty * (x - before)  # It equals rhs − G x.
+            explained = dots(rhs - left if problem.dual else x, rhs + left)
+            yield Step(x, state={"misfit": np.maximum(problem.energy - explained, 0)})

@@ -12,6 +12,7 @@ from wellposed.data.rows import Array, Points
 from wellposed.engines.base import ENTRY_FLOPS, Basis, Covariance, Precision
 from wellposed.engines.cpu import covariance, lapack, triangles
 from wellposed.engines.cpu.symmetric import NOT_DEFINITE, HostSymmetric
+from wellposed.engines.cpu.threads import blas_threads
 from wellposed.kernels import Kernel
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ class HostBasis(Basis):
     def whiten(self, R: Array) -> Array:
         return triangles.divide(self._factor, R, self._threads)
 
+    @blas_threads(1)  # One small product on its own threads would leave them spinning through the rest.
     def covariance(
         self,
         data: Dataset,

@@ -25,7 +25,7 @@ def there_and_back(A: Array, v: Array, u: Array, threads: Threads) -> tuple[Arra
 
 
 def _sweep(A: Array, v: Array, u: Array, image: Array, image_back: Array, u_back: Array) -> None:
-    """Four rows at a time come from memory, and then again from the cache. Those past the end count as zero."""
+    """Four rows at a time come from memory, and then from the cache. Those past the end count as zero."""
     n = len(A)
     for i in range(0, n, 4):
         a0, a1, a2, a3 = A[i], A[min(i + 1, n - 1)], A[min(i + 2, n - 1)], A[min(i + 3, n - 1)]

@@ -52,11 +52,12 @@ class FusedMatrix(HostMatrix):
         if n_columns > _MOST_FUSED_COLUMNS:
             return super().chunks(n_columns)
         # Each task also pays for sums with an entry for each centre, so that it needs enough rows.
-        most = min(max(_TASK_WORK // (self.shape[1] * (self.packing.work + 20)), 1024), 2**14)
+        row_work = self.shape[1] * (self.packing.work + 20)
+        most = min(max(_TASK_WORK // row_work, 1024), 2**14)
         most = min(most, CHUNK_ENTRIES // 2 // row_width(self.X))
         if self.packing.fills_strips:
             most = min(most, 2 * CHUNK_ENTRIES // self.shape[1])
-        least = 1 + 2**17 // self.shape[1]
+        least = min(most, 1 + _TASK_WORK // 64 // row_work)
         return self.threads.split(self.shape[0], max(most, 96), least=least, multiple=self._strip_rows)
 
     def multiplier(self, V: Array | None, n_columns: int) -> Multiplier:
@@ -109,7 +110,7 @@ class FusedMatrix(HostMatrix):
         if keeps or self.packing.fills_strips:
             size = -(-n // self._strip_rows) * strip_size
         else:
-            size, strides = 0 if U is None else strip_size, (0, *strides[1:])
+            size, strides = 0 if gain is None else strip_size, (0, *strides[1:])
         strips = aligned((size,), self.precision)
         result = self._run(packed, n, strips, strides, V, U, gain, first_panel)
         if keeps:

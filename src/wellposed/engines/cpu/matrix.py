@@ -118,7 +118,8 @@ class HostMatrix(KernelMatrix):
             U, losses = link(multiply(rows)[0].astype(float, copy=False), _read(targets, rows))
             w = 1.0 if weights is None else _read(weights, rows)[:, None]
             U = np.multiply(w, U, order="C")
-            return Pullback(transposed(rows, U)[1], U.sum(axis=0), (w * losses).sum(axis=0))
+            adjoint = transposed(rows, U)[1] if U.any() else np.zeros((self.shape[1], U.shape[1]))
+            return Pullback(adjoint, np.einsum("ij->j", U), np.einsum("ij->j", w * losses))
 
         return Pullback(*add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
 

@@ -30,12 +30,15 @@ def _sweep(
     tile_rows, strip_rows, strip_stride, panel_stride, row_stride = layout
     lane_sums, u, short_sums = scratch
     n, n_features = len(F), Z.shape[1] - 1
-    # Each strip's share of Kᵀ U is added one round late, so that reading the strip back from the
-    # cache overlaps with computing the next. The last round only does that.
-    late_rows = 0
+    # If U depends on K V, each strip's share of Kᵀ U is added one round late, so that reading the strip
+    # back from the cache overlaps with computing the next. The last round only does that.
+    late_rows, prompt_outputs = 0, 0 if len(gain) else U.shape[1]
     for first in range(0, n + strip_rows, strip_rows):
         rows = min(strip_rows, n - first)
         base = first // strip_rows * strip_stride
+        for r in range(strip_rows):
+            for output in range(prompt_outputs):
+                u[r, output] = U[first + r, output] if r < rows else 0
         for panel in range(len(Z)):
             for r in range(0, max(rows, late_rows), tile_rows):
                 at = base + panel * panel_stride + r * row_stride
@@ -60,16 +63,17 @@ def _sweep(
                         tiles.store(recipe, tile, strips, at, row_stride)
                 for output in range(F.shape[1]):
                     tiles.add_product(recipe, tile, V, panel, output, lane_sums, r)
-
-        late_rows = rows if U.shape[1] else 0
+                for output in range(prompt_outputs):
+                    tiles.add_adjoint(recipe, tile, u, r, output, short_sums, panel)
+        late_rows = rows if len(gain) else 0
         for r in range(strip_rows):
-            for output in range(F.shape[1] if r < rows else 0):
-                F[first + r, output] = tiles.take_sum(recipe, lane_sums, output, r)
-                if len(gain):
+            for output in range(F.shape[1]):
+                if r < rows:
+                    F[first + r, output] = tiles.take_sum(recipe, lane_sums, output, r)
+                if r < late_rows:
                     U[first + r, output] += gain[first + r] * F[first + r, output]
-            for output in range(U.shape[1]):
-                u[r, output] = U[first + r, output] if r < rows else 0
-
+                if late_rows:
+                    u[r, output] = U[first + r, output] if r < rows else 0
         if rows <= 0 or first % _SHORT_SUM == _SHORT_SUM - strip_rows:
             for panel in range(len(Z)):
                 for output in range(U.shape[1]):
