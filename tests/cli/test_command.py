@@ -13,7 +13,7 @@ import pytest
 from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
 
-from wellposed import KernelRegressor, load
+from wellposed import KernelClassifier, KernelRegressor, load
 from wellposed.cli import main
 
 GIVEN = ["--kernel", "gaussian", "--length-scale", "8", "--penalty", "1e-7"]
@@ -88,6 +88,7 @@ def test_every_row_is_predicted_in_order(run, fitted, sales, write):
     whole = run("predict", fitted, "long.csv", "--keep", "order_id", "--std")
     assert whole.rows[0] == ["order_id", "prediction", "std"]
     assert "'Atlantis'" in whole.err
+    assert "filled 1 missing cell of 'tilt'" in whole.err
     values = numbers(whole)
     assert values[:, 0].tolist() == list(range(3000))
     assert np.isfinite(values).all()
@@ -128,10 +129,17 @@ def test_output_formats(run, fitted, new, name):
 
 
 def test_several_targets(run, sales, write, new):
-    run("fit", write("train.csv", sales), "-t", "price", "-t", "tilt", "-o", "m.wp", *GIVEN)
+    run("fit", write("train.csv", sales), "-t", "price,tilt", "-o", "m.wp", *GIVEN)
     assert run("predict", "m.wp", new).rows[0] == ["prediction_price", "prediction_tilt"]
     scores = json.loads(run("evaluate", "m.wp", new, "--json", "--report", "r.html").out)
     assert scores["targets"]["price"]["r2"] > 0.8 > scores["targets"]["tilt"]["r2"]
+    assert json.loads(run("evaluate", "m.wp", new, "--json", "-t", "tilt", "-t", "price").out) == scores
+
+
+def test_a_kept_column_does_not_take_the_predictions_name(run, fitted, new):
+    pd.read_csv(new).assign(Prediction=0).to_csv("old.csv", index=False)
+    header = run("predict", fitted, "old.csv", "--keep", "prediction").rows[0]
+    assert header == ["input_Prediction", "prediction"]
 
 
 def test_ordered_rows_are_tested_on_the_last(run, write):
@@ -141,6 +149,12 @@ def test_ordered_rows_are_tested_on_the_last(run, write):
     )
     assert facts["held_out"]["rmse"] == pytest.approx(100.5, rel=0.01)
     assert facts["rows"] == 100
+
+
+def test_ordered_rows_must_have_two_classes_before_the_last(run, write):
+    write("t.csv", [["x", "y"], *([n % 7, "ab"[n >= 90]] for n in range(100))])
+    error = run("fit", "t.csv", "-t", "y", "-o", "m.wp", "--ordered", status=1).err
+    assert "'y' is 'a' in every row that is not held out" in error
 
 
 def test_labels_that_look_like_decimals_keep_their_spelling(run, write):
@@ -264,6 +278,9 @@ def test_a_model_fitted_in_python(run, new, named):
         ("predict half.wp new.csv -o out", "half.wp: the model file is truncated"),
         ("predict new.csv m.wp -o out", "new.csv: not a wellposed model"),
         ("predict m.wp new.csv -o new.csv", "new.csv: this command already uses the file"),
+        ("predict m.wp new.csv -o out.XLSX", "cannot write .xlsx; name a .csv"),
+        ("fit new.csv -t price -o -", "only predictions can go to standard output"),
+        ("fit new.csv -t price -o out --centers 1,000 -q", "centers must be 'auto', 'all', a count"),
         ("predict m.wp new.csv --probabilities -o out", "is a regression model"),
         ("evaluate m.wp dirty.csv --report out", "dirty.csv, line 4"),
         ("fit dirty.csv -t price -o out", "dirty.csv, line 4"),
@@ -300,3 +317,35 @@ def test_help_imports_no_numerical_library():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--target" in result.stdout
     assert not [name for name in ("numpy", "duckdb", "sklearn") if name in result.stderr]
+
+
+@pytest.mark.parametrize(
+    ("classes", "spelled"),
+    [
+        (np.array([False, True]), ["False", "True"]),
+        (np.array([False, True]), ["0", "1"]),
+        (np.array([0, 1]), ["FALSE", "TRUE"]),
+        (np.array([0, 1], dtype=object), ["0", "1"]),
+        (np.array([b"u", b"v"]), ["u", "v"]),
+        (np.array([" a", "b  c"]), [" a", "b  c"]),
+        (np.array(["alternative", "null"]), ["alternative", "null"]),
+        (np.array(["007", "010"]), ["7", "10"]),
+    ],
+)
+def test_labels_of_any_type_are_found_in_a_file(run, write, classes, spelled):
+    codes = np.arange(20) % 2
+    KernelClassifier("gaussian").fit(codes[:, None], classes[codes]).save("m.wp")
+    write("t.csv", [["x", "y"], *([code, spelled[code]] for code in codes)])
+    result = run("evaluate", "m.wp", "t.csv", "-t", "y", "--json")
+    scores = json.loads(result.out)
+    assert (scores["rows"], scores["accuracy"], result.err) == (20, 1, "")
+    write("t.csv", [["x", "y"], [0, spelled[0] if spelled[0] != "FALSE" else 0], [1, 55]])
+    assert "no class '55'" in run("evaluate", "m.wp", "t.csv", "-t", "y").err
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_true_and_false_are_one_and_zero(run, write, order):
+    for name, flags in zip(["train.csv", "new.csv"], [["False", "True"], [0, 1]][::order], strict=True):
+        write(name, [["flag", "x", "y"], *([flags[n % 2], n % 5, n % 5 + 9.5 * (n % 2)] for n in range(30))])
+    run("fit", "train.csv", "-t", "y", "-o", "m.wp", *GIVEN)
+    assert run("predict", "m.wp", "new.csv").out == run("predict", "m.wp", "train.csv").out

@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import lzma
+import sqlite3
 import unicodedata
 import zipfile
 from datetime import date
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from wellposed.tables.learning import learn_table_encoding
@@ -43,6 +45,10 @@ def dated(spelling):
     return lambda rows: respell(rows, {4}, lambda cell: date.fromisoformat(cell).strftime(spelling))
 
 
+def serial(rows):
+    return respell(rows, {4}, lambda cell: str((date.fromisoformat(cell) - date(1899, 12, 30)).days))
+
+
 def grouped(cell):
     return f"{float(cell):,}"
 
@@ -63,11 +69,17 @@ CHANGES = {
         rows[:50] + respell(rows[50:], {3}, lambda c: unicodedata.normalize("NFD", c))
     ),
     "category case": lambda rows: rows[:50] + respell(rows[50:], {3}, str.upper),
+    "full-width letters": lambda rows: rows[:50] + respell(rows[50:], {3}, lambda c: c.replace("O", "Ｏ")),
     "thousands": lambda rows: respell(rows, {1, 6}, grouped),
     "currency": lambda rows: respell(rows, {6}, lambda cell: f"${grouped(cell)}"),
     "day first": dated("%d/%m/%Y"),
     "month first": dated("%m/%d/%y"),
     "month name": dated("%d %b %Y"),
+    "month name, unspaced": dated("%d%b%Y"),
+    "month first, with dots": dated("%m.%d.%Y"),
+    "digits only": dated("%Y%m%d"),
+    "serial days": lambda rows: [[n.replace("sold", "solddate") for n in rows[0]], *serial(rows)[1:]],
+    "some serial days": lambda rows: rows[:9] + serial(rows)[9:],
 }
 
 
@@ -78,7 +90,7 @@ def test_changed_rows(change, sales, write, clean):
 
 @pytest.mark.parametrize(
     "dialect",
-    [{"delimiter": d} for d in ";\t|"]
+    [{"delimiter": d} for d in ";\t| "]
     + [{"lineterminator": end} for end in ("\r\n", "\r")]
     + [{"quoting": csv.QUOTE_ALL}],
     ids=repr,
@@ -112,6 +124,13 @@ def test_a_tiny_budget_changes_nothing(sales, write):
     np.testing.assert_array_equal(encode(path, memory=1000), encode(path))
 
 
+@pytest.mark.parametrize(("memory", "kind"), [(60_000_000, np.memmap), (200_000_000, np.ndarray)])
+def test_what_the_reader_takes_beyond_its_share_comes_from_the_arrays(sales, write, memory, kind):
+    with Workspace(memory) as workspace:
+        read(write("sales.csv", sales), workspace)
+        assert type(workspace.empty((100,), float)) is kind
+
+
 def test_hints_settle_ambiguous_cells():
     Path("t.csv").write_text("x;day;y\n1;01/02/2024;1.234\n5;02/02/2024;2.500\n4;01/03/2024;7\n")
     assert encode("t.csv", "y", decimal=",", date_order="dmy")[:, -1].tolist() == [1234, 2500, 7]
@@ -120,9 +139,48 @@ def test_hints_settle_ambiguous_cells():
     assert (day_first[:, 0].argmax(), month_first[:, 0].argmax()) == (2, 1)
 
 
+@pytest.mark.parametrize("options", [{}, {"fmt": "%8.2f"}, {"fmt": "%-8.2f"}, {"fmt": "%g"}])
+def test_numbers_saved_with_spaces(options):
+    table = np.random.default_rng(0).normal(size=(20, 3)).round(2)
+    np.savetxt("t.txt", table, **options)
+    np.savetxt("t.csv", table, delimiter=",")
+    np.testing.assert_array_equal(encode("t.txt", "column3"), encode("t.csv", "column3"))
+
+
+@pytest.mark.parametrize(
+    ("save", "kind"),
+    [
+        (lambda frame: frame.to_sql("t", sqlite3.connect("t")), "a SQLite database"),
+        (lambda frame: frame.to_pickle("t"), "a Python pickle"),
+        (lambda frame: frame.to_json("t", orient="records"), "JSON"),
+        (lambda frame: frame.to_json("t", orient="records", lines=True), "JSON"),
+        (lambda frame: frame.to_csv("t", compression="tar"), "a tar archive"),
+        (lambda frame: Path("t").write_bytes(bytes.fromhex("d0cf11e0a1b11ae1")), "a spreadsheet workbook"),
+    ],
+)
+def test_other_formats_are_named(save, kind):
+    save(pd.DataFrame({"x": [1, 2], "y": [3, 4]}))
+    with pytest.raises(InputError, match=f"t: this is {kind}; "):
+        encode("t", "y")
+
+
+def test_a_space_between_thousands_is_no_separator():
+    Path("t.csv").write_text("1 234\n2 345\n")
+    with Workspace(10**9) as workspace:
+        assert read("t.csv", workspace).names == ["column1"]
+
+
 def test_a_file_without_a_header():
     Path("t.csv").write_text("1.5,2.5,0.1\n3.5,1.5,0.2\n2.5,0.5,0.4\n")
     assert encode("t.csv", "column3")[:, -1].tolist() == [0.1, 0.2, 0.4]
+    Path("t.csv").write_text("a,u,0.1\nb,u,0.2\na,v,0.4\n")
+    assert encode("t.csv", "column3")[:, -1].tolist() == [0.1, 0.2, 0.4]
+
+
+@pytest.mark.parametrize("delimiter", " ,")
+def test_a_header_written_by_numpy(delimiter):
+    np.savetxt("t.txt", [[0.5, 7], [1.5, 3], [2.5, 4]], delimiter=delimiter, header=delimiter.join("yx"))
+    assert encode("t.txt", "y")[:, -1].tolist() == [0.5, 1.5, 2.5]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +193,7 @@ def test_a_file_without_a_header():
         (b"x,x,y\n1,2,3\n2,1,4\n", "columns 1 and 2 are both 'x'"),
         (b"Title\n\nx,y\n1,2\n\n2,3\noops,4\n", "line 7, column 'x': 'oops' is not a finite number"),
         (b'x,t,y\n1,"a\nb",2\n2,c,3\n1e999,c,4\n', "line 5, column 'x': '1e999' is not a finite number"),
+        (b"x,y\n1,2\n2,3\nTRUE,4\n", "line 4, column 'x': 'TRUE' is not a finite number"),
         (b"x,y\nkg,m\n1,2\n2,3\n", "line 2, column 'y': 'm' is not"),
         (b"x,y\n" + b"".join(b"%d kg,1.5\n" % n for n in range(30)), "line 2, column 'x': '0 kg' is not"),
         (b"x,y\n1,2\n2,3,4\n3,4\n", "line 3: 3 cells, but the header has 2"),
@@ -145,6 +204,7 @@ def test_a_file_without_a_header():
         (b"x;y\n1,5;2\n2,5;3\n3.5;4\n", "line 4, column 'x': '3.5' has an unclear decimal mark"),
         (b"d,y\n01/02/2024,2\n03/04/2024,3\n", "line 2, column 'd': the order of day and month"),
         (b"d,y\n13/02/2024,2\n03/14/2024,3\n", "line 3, column 'd': '03/14/2024' is not a date"),
+        (b"d,y\n24.01.05,2\n24.02.17,3\n24.03.30,5\n", "line 2, column 'd': the order of day and month"),
         (b"c,x,y\na,1,2\na,2,3\nTotal,3,5\n", "line 4, column 'c': 'Total' marks a row of totals"),
         ("c,y\nKöln,2\n".encode("latin-1"), "not UTF-8"),
         ("x,y\n1,2\n".encode("utf-16"), "not UTF-8"),

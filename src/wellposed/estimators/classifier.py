@@ -5,31 +5,30 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
-from wellposed.estimators.inputs import check_inputs, check_labels, check_weights, keeping_state
-from wellposed.estimators.labels import class_factors, codes_of, encode, find_classes
-from wellposed.estimators.online import OnlineClassifier
+from wellposed.estimators.docstrings import with_shared_text
+from wellposed.estimators.inputs import check_inputs, check_labels, check_weights
+from wellposed.estimators.labels import codes_of, find_classes, signed_targets, with_class_weights
+from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
 from wellposed.problems.logistic import class_scores
 from wellposed.selection.calibration import Calibration
 from wellposed.selection.tuning import Tuned
 
 
-class KernelClassifier(ClassifierMixin, OnlineClassifier):
+@with_shared_text
+class KernelClassifier(ClassifierMixin, OnlineEstimator):
     """Kernel classification, which chooses whatever is left at "auto".
 
     It minimises Σ wᵢ loss(f(xᵢ), yᵢ) / Σ wᵢ + penalty · ‖f‖² over the span of the centres.
 
     Parameters
     ----------
-    kernel : "auto", str, Kernel or callable, default="auto"
-        "auto" chooses the family, the scaling of the features, and a length for each or a linear map
-        where held-out rows say that it helps. A name ("gaussian", "matern", "laplacian", "polynomial",
-        "linear") fixes the family. An object from `wellposed.kernels`, a function `(A, B) -> block` or
-        "precomputed" is used as given.
+    {kernel}
     loss : "squared" or "logistic", default="squared"
         "squared" fits ±1 for each class, and calibrates the probabilities on held-out rows. "logistic"
         is binary or multinomial logistic regression, solved by Newton steps.
@@ -38,61 +37,15 @@ class KernelClassifier(ClassifierMixin, OnlineClassifier):
     penalty : "auto", float or array of shape (n_outputs,), default="auto"
         The weight of ‖f‖². `LogisticRegression`'s `C` is 1 / (2 · penalty · number of rows).
         For a solver that regularizes by stopping early, "auto" is 0.
-    centers : "auto", "all", int, array or selector, default="auto"
-        The points whose kernel functions span the model: every row, so many different rows drawn
-        uniformly, the points given, or those of a selector from `wellposed.centers`.
-    solver : "auto", str or Solver, default="auto"
-        A name such as "direct", "falkon" or "cg", or an object from `wellposed.solvers`. "auto" takes
-        the faster of the first two.
-    max_iter : int, default=None
-        The most iterations. With `early_stopping=False`, an iterative regularizer gives that iterate.
-    tol : float, default=None
-        The distance to the exact solution at which to stop, as √(excess objective / objective).
-        None is 1e-3.
-    early_stopping : "auto" or bool, default="auto"
-        Whether held-out rows choose the iterate. "auto" says yes for an iterative solver with no penalty.
-    validation : "auto", float, int, splitter or (X, y), default="auto"
-        The rows that judge the search and early stopping: a random share of the rows, a number of folds
-        in order, a scikit-learn splitter, or rows of your own. After a search, the fit uses all rows.
-    scoring : str or scorer, default=None
-        A scikit-learn scorer to choose by, in place of the loss. It sees predictions for the held-out
-        rows, and no fitted model.
-    time_budget : float, default=None
-        Seconds to aim for, by cutting the search short and using fewer centres. The model then depends
-        on the machine's speed.
-    fit_intercept : bool, default=True
-        Whether to add an offset, which is not penalised.
-    warm_start : bool, default=False
-        Whether an iterative solve starts from the last fit, if that had the same kernel.
-    checkpoint : path, default=None
-        A file from which a killed fit goes on.
-    device : "auto", "cpu", "cuda" or "cuda:<number>", default="auto"
-        "auto" takes a GPU if there is one and the problem is large.
-    precision : "auto", "float32" or "float64", default="auto"
-        "auto" is the fastest arithmetic that gives the right answer.
-    max_memory : float or str, default=None
-        The most working memory, in bytes or as in "2GB". None is what is free.
-    n_jobs : int, default=None
-        The number of threads. None is every core.
-    random_state : int, RandomState or Generator, default=None
-        Decides the centres, the held-out rows and the search.
-    verbose : bool, default=None
-        True reports each candidate and iteration. None shows a bar for long solves on a terminal.
+    {fitting}
 
     Attributes
     ----------
-    kernel_, penalty_, centers_
-        The choices. Given back as parameters, they refit without a search.
+    {attributes}
     dual_coef_, intercept_
         `decision_function(X)` is `kernel_(X, centers_) @ dual_coef_ + intercept_`.
-    result_ : Result
-        How the solve ended. Its `path` has the errors along the iterations, or else the penalties tried.
-    n_iter_ : int
-        The iterations taken.
     validation_error_ : float or None
         The chosen trial's held-out loss, or minus its score.
-    feature_importances_ : array of shape (n_features,)
-        Computed from the gradients when it is read.
     classes_ : array
         The labels, in order.
     calibration_ : Calibration
@@ -131,18 +84,29 @@ class KernelClassifier(ClassifierMixin, OnlineClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to the rows of X. Rows that share a label in `groups` are held out together."""
-        with keeping_state(self):
+        with self._all_or_nothing():
             X = check_inputs(self, X, reset=True)
             self.classes_, codes = find_classes(check_labels(y, X.shape[0]))
-            weights = check_weights(sample_weight, X.shape[0])
-            factors = class_factors(self.class_weight, self.classes_, codes, weights)
-            data = encode(X, codes, len(self.classes_), weights, factors)
+            data = self._weighted_data(X, codes, sample_weight)
             self._fit(data, flat=len(self.classes_) == 2, y=codes, groups=groups)
         return self
 
-    def _validation_rows(self, X: Any, y: Any) -> Dataset:
-        X = check_inputs(self, X, reset=False)
-        return encode(X, codes_of(check_labels(y, X.shape[0]), self.classes_), len(self.classes_), None, None)
+    @available_if(can_stream)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of rows. The first call needs all `classes`, unless its y has them."""
+        if isinstance(self.class_weight, str):
+            raise ValueError("partial_fit cannot balance classes that it has yet to count. Give a dict.")
+        with self._all_or_nothing():
+            first = not self.__sklearn_is_fitted__()
+            X = check_inputs(self, X, reset=first)
+            labels = check_labels(y, X.shape[0])
+            if first:
+                self.classes_ = find_classes(labels if classes is None else np.asarray(classes))[0]
+            elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+                raise ValueError(f"classes is {classes!r}, but the first call had {self.classes_!r}.")
+            codes = codes_of(labels, self.classes_, remedy="Name all `classes` in the first call.")
+            self._learn_batch(self._weighted_data(X, codes, sample_weight), flat=len(self.classes_) == 2)
+        return self
 
     def decision_function(self, X: Any) -> Array:
         """A score for each class. For two classes there is one score, which is positive for the second."""
@@ -162,13 +126,24 @@ class KernelClassifier(ClassifierMixin, OnlineClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of the predictions."""
-        return self._score(accuracy_score, X, y, sample_weight)
+        return self._score(_accuracy, X, y, sample_weight)
+
+    def _weighted_data(self, X: Rows, codes: Array, sample_weight: Any) -> Dataset:
+        weights = check_weights(sample_weight, X.shape[0])
+        weights = with_class_weights(weights, self.class_weight, self.classes_, codes)
+        return Dataset(X, signed_targets(codes, len(self.classes_)), weights)
+
+    def _validation_rows(self, X: Any, y: Any) -> Dataset:
+        X = check_inputs(self, X, reset=False)
+        labels = check_labels(y, X.shape[0])
+        codes = codes_of(labels, self.classes_, remedy="Validation rows must keep to the classes of the fit.")
+        return Dataset(X, signed_targets(codes, len(self.classes_)))
 
     def _labels(self, rows: Rows, engine: Engine) -> Array:
-        return self.classes_[class_scores(self._model().predict(rows, engine, self.precision)).argmax(axis=1)]
+        return self.classes_[class_scores(self._outputs(rows, engine)).argmax(axis=1)]
 
     def _log_probabilities(self, rows: Rows, engine: Engine) -> Array:
-        return self.calibration_.log_probabilities(self._model().predict(rows, engine, self.precision))
+        return self.calibration_.log_probabilities(self._outputs(rows, engine))
 
     def _rehearses(self) -> bool:
         return self.loss == "squared"
@@ -178,3 +153,11 @@ class KernelClassifier(ClassifierMixin, OnlineClassifier):
             self.calibration_ = Calibration.of_logits(data.n_outputs)
         else:
             self.calibration_ = Calibration.of_least_squares(tuned.predictions, tuned.held_out)
+
+
+def _accuracy(y: Any, predictions: Any, sample_weight: Any) -> float:
+    """scikit-learn takes objects for labels only if they are text."""
+    pair = [y, predictions]
+    if predictions.dtype.kind == "O" and not isinstance(predictions[0], str):
+        pair = [np.asarray(labels).tolist() for labels in pair]
+    return accuracy_score(*pair, sample_weight=sample_weight)

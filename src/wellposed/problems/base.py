@@ -32,6 +32,11 @@ class Eigensystem(NamedTuple):
         return cls(values[first:], vectors[:, first:], vectors[:, first:].T @ rhs)
 
 
+class Resolvent(NamedTuple):
+    inverse: LinearMap  # (G + λ)⁻¹
+    rhs: Array  # Without any part that the inverse leaves out.
+
+
 class Origin(NamedTuple):
     """Where an iteration begins."""
 
@@ -52,6 +57,9 @@ class Batches(ABC):
     @abstractmethod
     def gram(self, rows: Array, others: Array) -> Array:
         """The inner products of some rows with others."""
+
+    def gram_times(self, rows: Array, batch: Array, V: Array) -> Array:
+        return self.gram(rows, batch) @ V
 
     @abstractmethod
     def largest_row(self) -> float:
@@ -93,6 +101,12 @@ class Problem(ABC):
 
     @abstractmethod
     def batches(self) -> Batches: ...
+
+    def resolvent(self) -> Resolvent:
+        values, vectors, rhs = self.eigensystem()
+        return Resolvent(
+            lambda B: vectors @ (vectors.T @ B / (values[:, None] + self.penalty)), vectors @ rhs
+        )
 
     @cached_property
     def rhs_squares(self) -> Array:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, slices
-from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision
+from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision, Symmetric
 from wellposed.kernels import Kernel
 from wellposed.problems.base import Batches, Eigensystem
 from wellposed.problems.batches import ExactBatches
@@ -30,7 +30,9 @@ class ExactProblem(LearningProblem):
     def __init__(
         self, data: Dataset, kernel: Kernel, penalty: ArrayLike, engine: Engine, **options: Any
     ) -> None:
-        data = data.in_memory()
+        data = (
+            data if data.weights is None and type(data.X) is type(data.Y) is np.ndarray else data.in_memory()
+        )
         super().__init__(data, kernel, data.X, penalty, engine, **options)
         self.roots = np.sqrt(data.row_weights() / data.moments.total_weight)[:, None]
 
@@ -69,9 +71,9 @@ class ExactProblem(LearningProblem):
             G[rows] *= shares[0] if self.data.weights is None else self.roots[rows] * self.roots.T
         return G
 
-    def solve_directly(self) -> Array:
+    def _system(self) -> tuple[Symmetric, Array]:
         # What is rounding error is judged beside the largest eigenvalue before centring.
-        return self.engine.symmetric(self.dense(keep_constant=True)).solve(self.penalty, self.rhs)
+        return self.engine.symmetric(self.dense(keep_constant=True)), self.rhs
 
     @property
     def least_eigenvalue_bound(self) -> float:

@@ -6,15 +6,15 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset, Moments
 from wellposed.data.rows import Array, Mapped, Rows
-from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback
+from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback, Symmetric
 from wellposed.problems.base import Batches, Eigensystem, Origin
 from wellposed.problems.batches import NystromBatches
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
 
 _PROBE_ROWS, _MOST_PROBE_ROWS = 192, 4096
-# Beside the penalty, a bound on the error that a direct solve allows in G. It is rarely a hundredth of it.
-_DIRECT_ROUNDING = 1e-4
+# The rounding error that G may have, as a share of the penalty. The solution's error is far smaller.
+DIRECT_ALLOWANCE, PRECONDITIONER_ALLOWANCE = 1e-4, 0.1
 # A `kernel_mean` from float32 adds the square of its error to G. Past this, it is found again.
 _MOST_INTERCEPT_ERROR = 1e-4
 
@@ -119,13 +119,13 @@ class NystromProblem(LearningProblem):
         # The total is zero but for rounding, which the preconditioner would magnify.
         return self.basis.whiten(sums.adjoint - np.outer(self.kernel_mean, sums.total)) / count
 
-    def solve_directly(self) -> Array:
-        allowance = _DIRECT_ROUNDING * self.penalty.min()
+    def _system(self) -> tuple[Symmetric, Array]:
+        allowance = DIRECT_ALLOWANCE * self.penalty.min()
         covariance = self.basis.covariance(
             self.scaled, np.float64, centered=self.fit_intercept, allowance=allowance
         )
         self._direct_mean = covariance.mean
-        return covariance.matrix.solve(self.penalty, covariance.cross)
+        return covariance.matrix, covariance.cross
 
     def raise_negligible_penalty(self) -> None:
         # Only the features of barely distinct centres carry rounding error worth fitting.
@@ -153,7 +153,7 @@ class NystromProblem(LearningProblem):
             self.precision,
             centered=self.fit_intercept,
             center_share=doubt / (2 - doubt),
-            allowance=least / 10,
+            allowance=PRECONDITIONER_ALLOWANCE * least,
         )
         # A sample misses rare rows, which matter most where the variance is small. The bound keeps the
         # preconditioned operator from having eigenvalues so small that the iteration would overlook them.

@@ -1,11 +1,13 @@
 """From decided settings to a fitted model, with the squared loss."""
 
 import dataclasses
+from contextlib import nullcontext
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.engines.base import Engine
+from wellposed.engines.cpu.threads import blas_threads
 from wellposed.kernels import Precomputed
 from wellposed.parameters import is_auto
 from wellposed.problems.exact import ExactProblem
@@ -17,7 +19,7 @@ from wellposed.selection.costs import choose_solver
 from wellposed.selection.settings import Settings
 from wellposed.selection.stopping import Stopping, held_out_watch, tolerable_blur
 from wellposed.selection.validation import hold_out
-from wellposed.solvers import Falkon, Result, Solver
+from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Result, Solver, SpectralCutoff
 from wellposed.solvers.base import Step
 from wellposed.solvers.driver import Journal, run
 from wellposed.solvers.stopping import Watch
@@ -54,6 +56,18 @@ def fit_least_squares(
     journal: Journal | None = None,
 ) -> tuple[Model, Result]:
     """`previous` is a model to start from."""
+    # BLAS's threads spin after each call, which pays only where the work is an eigendecomposition.
+    penalties = set(np.ravel(settings.penalty).tolist())
+    tikhonov = is_auto(settings.solver) or isinstance(settings.solver, Direct)
+    spectral = isinstance(settings.solver, SpectralCutoff | IteratedTikhonov)
+    decomposes = spectral or (tikhonov and (len(penalties) > 1 or 0 in penalties))
+    with nullcontext() if decomposes else blas_threads(1):
+        return _fit(settings, data, engine, previous, journal)
+
+
+def _fit(
+    settings: Settings, data: Dataset, engine: Engine, previous: Model | None, journal: Journal | None
+) -> tuple[Model, Result]:
     stopping, held_out = Stopping.of(settings, data), None
     if stopping.early:
         data, held_out = hold_out(data, settings.validation, settings.seed)
@@ -83,9 +97,8 @@ def fit_least_squares(
     model = problem.model(result.solution)
     multiplied = "matrix" in vars(problem) or solver.resolution(1) > 0
     used = vars(problem).get("precision", np.float64) if multiplied else np.float64
-    return model, dataclasses.replace(
-        result, solution=model.coefficients, precision=np.dtype(used).name, penalty=settings.penalty
-    )
+    result.solution, result.precision, result.penalty = model.coefficients, used.__name__, settings.penalty
+    return model, result
 
 
 def _choose_precision(problem: LearningProblem, solver: Solver, stopping: Stopping) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 
 def tidy(text: str) -> str:
@@ -11,8 +11,8 @@ def tidy(text: str) -> str:
 
 
 def key(name: str) -> str:
-    """The same for "Unit Price", "unit_price" and "UNITPRICE"."""
-    return re.sub(r"[\s_.-]+", "", tidy(name).casefold())
+    """The same for "Unit Price", "unit_price" and "UNITPRICE", and for NumPy's "# unit_price"."""
+    return re.sub(r"^# |[\s_.-]+", "", tidy(name).casefold())
 
 
 def words(name: str) -> list[str]:
@@ -25,6 +25,10 @@ def listing(names: Sequence[str], most: int = 12) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
+def with_reasons(reasons: Mapping[str, str]) -> str:
+    return ", ".join(f"{name!r} ({reason})" for name, reason in reasons.items())
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -32,3 +36,8 @@ def counted(count: int, noun: str) -> str:
 def column_names(flags: Sequence[str] | None, exists: Callable[[str], bool]) -> list[str]:
     """The names in flags such as "a,b". A column's own name may hold a comma."""
     return [name for flag in flags or [] for name in ([flag] if exists(flag) else flag.split(","))]
+
+
+def possible_names(flags: Sequence[str] | None) -> list[str]:
+    """All that `column_names` could give, before the columns are known."""
+    return list(dict.fromkeys(name for flag in flags or [] for name in (flag, *flag.split(",")) if name))

@@ -29,7 +29,7 @@ class HostSymmetric(Symmetric):
         return matrix
 
     def solve(self, penalty: Array, B: Array) -> Array:
-        if np.ptp(penalty) > 0:
+        if penalty.min() < penalty.max():
             return self._solve_each(penalty, B)
         may_fail = penalty[0] <= _LEAST_PIVOT * max(self._diagonal.max(), 0.0)
         original = self.dense() if may_fail and not self._mirrored else None
@@ -64,7 +64,12 @@ class HostSymmetric(Symmetric):
 
     def inverse_form(self, penalty: float) -> LinearMap:
         self.inverse(penalty)
-        return lambda B: np.square(triangles.divide(self._lower, B, self._threads)).sum(axis=0)
+
+        def form(B: Array) -> Array:
+            half = triangles.divide(self._lower, B, self._threads)
+            return np.einsum("ij,ij->j", half, half)
+
+        return form
 
     def _factorize(self, diagonal: Array) -> bool:
         np.fill_diagonal(self._lower, diagonal)
