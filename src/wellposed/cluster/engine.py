@@ -63,6 +63,9 @@ class ClusterEngine(Engine):
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
         return self._local.entry_seconds(n_features, n_outputs, precision)
 
+    def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
+        return self._local.gains_from_float32(kernel, Z)
+
     def expect(self, entries: int) -> None:
         self._local.expect(entries)
 

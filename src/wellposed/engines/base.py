@@ -166,6 +166,9 @@ class Engine(ABC):
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
         """The time that a normal product takes for each entry of K. Zero features: K is cached."""
 
+    def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
+        return True
+
     def holds(self, size: float) -> bool:
         return size <= self.memory
 

@@ -11,16 +11,18 @@ from scipy import sparse
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, densify
-from wellposed.engines.base import Engine
+from wellposed.engines.base import Basis, Engine
 from wellposed.estimators.base import KernelEstimator
 from wellposed.estimators.placement import fitting_engine
 from wellposed.parameters import is_auto, is_count
+from wellposed.problems.learning import direct_allowance
 from wellposed.problems.model import Model
 from wellposed.problems.summary import Summary
 from wellposed.selection.costs import check_centers_fit
 from wellposed.selection.fitting import fit_least_squares
 from wellposed.selection.settings import Settings
 from wellposed.solvers import Direct, Result, SpectralCutoff, Status
+from wellposed.solvers.driver import DEFAULT_TOL
 
 # Rows are kept until there are this many to choose centres from. It is also the number for "auto".
 _FIRST_ROWS = 2048
@@ -88,7 +90,7 @@ class OnlineEstimator(KernelEstimator):
             settings, engine = self._prepare(data)
             with engine.limits():
                 basis = engine.basis(self.kernel_, self.centers_, exact=True)
-                self.stream_.summary = Summary.of(data, basis, settings.fit_intercept, self.penalty_)
+                self.stream_.summary = _summarize(data, basis, settings, self.penalty_)
 
     def _update(self, data: Dataset, flat: bool) -> None:
         settings, engine = self._prepare(data)
@@ -112,7 +114,7 @@ class OnlineEstimator(KernelEstimator):
         basis = engine.basis(self.kernel_, self.centers_, exact=True)
         if summary is None or not np.array_equal(summary.kept, basis.kept):
             summary = Summary.imitating(model, self.stream_.weight, self.penalty_, basis, engine, centered)
-        summary += Summary.of(data, basis, centered, penalty)
+        summary += _summarize(data, basis, settings, penalty)
         return summary.solve(model, penalty, basis, engine), summary
 
     def _step(self, settings: Settings, data: Dataset, engine: Engine, share: float) -> tuple[Model, Result]:
@@ -156,6 +158,12 @@ class OnlineEstimator(KernelEstimator):
         # A summary takes about the room of an eigendecomposition.
         check_centers_fit(self.centers_, solver if self._takes_steps() else SpectralCutoff(), data, engine)
         return settings, engine
+
+
+def _summarize(data: Dataset, basis: Basis, settings: Settings, penalty: Any) -> Summary:
+    tol = DEFAULT_TOL if settings.tol is None else settings.tol
+    share = direct_allowance(None if isinstance(settings.solver, Direct) else tol)
+    return Summary.of(data, basis, settings.fit_intercept, share * float(np.min(penalty)))
 
 
 def _joined(earlier: tuple[Points, Array, Array], batch: Dataset) -> Dataset:

@@ -18,6 +18,11 @@ from wellposed.problems.base import Problem, Resolvent
 from wellposed.problems.model import Model, multiply
 
 
+def direct_allowance(tol: float | None) -> float:
+    """It bounds the solution's error, in the units of `tol`. None asks for all the digits."""
+    return 1e-9 if tol is None else min(tol / 10, 1e-4)
+
+
 class LearningProblem(Problem):
     """Minimise Σ wᵢ (f(xᵢ) − yᵢ)² / Σ wᵢ + λ‖f‖² over the span of some centres, plus any intercept.
 
@@ -47,6 +52,8 @@ class LearningProblem(Problem):
         self._energy = (size > 0).astype(float)
         # The least eigenvalue of G that shapes the answer. An early-stopped solver may set its own.
         self.resolution = float(self.penalty.min())
+        # The rounding error that a direct solve may leave in G, as a share of the penalty.
+        self.direct_allowance = direct_allowance(None)
         # Memory that the solver will hold, which K's cache must leave free.
         self.reserved_bytes = 0
         engine.expect(data.n_rows * centers.shape[0])
@@ -65,7 +72,8 @@ class LearningProblem(Problem):
         """The arithmetic of products with K."""
         asked = self.allowed_precision == "float32"
         large = self.data.n_rows * self.centers.shape[0] > COMPILE_ENTRIES
-        if self.allowed_precision == "float64" or not (asked or large):
+        gains = large and self.engine.gains_from_float32(self.kernel, self.centers)
+        if self.allowed_precision == "float64" or not (asked or gains):
             return np.float64
         if self.kernel.suits_float32(self.centers) and self._float32_resolves():
             return np.float32

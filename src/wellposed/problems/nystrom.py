@@ -13,8 +13,10 @@ from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
 
 _PROBE_ROWS, _MOST_PROBE_ROWS = 192, 4096
-# The rounding error that G may have, as a share of the penalty. The solution's error is far smaller.
-DIRECT_ALLOWANCE, PRECONDITIONER_ALLOWANCE = 1e-4, 0.1
+# The rounding error that a preconditioner may have, as a share of the penalty.
+PRECONDITIONER_ALLOWANCE = 0.1
+# With fewer centres a float32 preconditioner saves nothing, and a few steps may not reveal its error.
+_FEW_CENTERS = 128
 # A `kernel_mean` from float32 adds the square of its error to G. Past this, it is found again.
 _MOST_INTERCEPT_ERROR = 1e-4
 
@@ -120,7 +122,7 @@ class NystromProblem(LearningProblem):
         return self.basis.whiten(sums.adjoint - np.outer(self.kernel_mean, sums.total)) / count
 
     def _system(self) -> tuple[Symmetric, Array]:
-        allowance = DIRECT_ALLOWANCE * self.penalty.min()
+        allowance = self.direct_allowance * self.penalty.min()
         covariance = self.basis.covariance(
             self.scaled, np.float64, centered=self.fit_intercept, allowance=allowance
         )
@@ -150,7 +152,7 @@ class NystromProblem(LearningProblem):
         doubt = size / (size + rows) * max(0.0, 1 - rows / n)
         covariance = self.basis.covariance(
             self.scaled.sample(max(rows, 1), self.rng(1)),
-            self.precision,
+            self.precision if size > _FEW_CENTERS else np.float64,
             centered=self.fit_intercept,
             center_share=doubt / (2 - doubt),
             allowance=PRECONDITIONER_ALLOWANCE * least,
@@ -202,7 +204,8 @@ class NystromProblem(LearningProblem):
         # What two samples share stays over all rows. The rest averages out.
         shared = np.einsum("ij,ij->j", first, precondition(second))
         differing = np.einsum("ij,ij->j", first - second, precondition(first - second)) / 2
-        return abs(shared) + differing * rows / self.data.n_rows
+        # Over only a few coordinates, these sums may be far too small by chance.
+        return (abs(shared) + differing * rows / self.data.n_rows) * (1 + 64 / len(x))
 
     def _gradient_error(self, probe: Dataset, x: Array) -> Array:
         """What float32 adds to the gradient over a few rows, in the pass at the origin and those since."""

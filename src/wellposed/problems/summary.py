@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.engines.base import Basis, Engine
 from wellposed.problems.model import Model
-from wellposed.problems.nystrom import DIRECT_ALLOWANCE
 
 
 @dataclass(eq=False, repr=False)
@@ -24,9 +22,7 @@ class Summary:
     cross: Array
 
     @classmethod
-    def of(cls, data: Dataset, basis: Basis, centered: bool, penalty: ArrayLike = 0.0) -> "Summary":
-        """It is accurate enough for this penalty."""
-        allowance = DIRECT_ALLOWANCE * float(np.min(penalty))
+    def of(cls, data: Dataset, basis: Basis, centered: bool, allowance: float = 0.0) -> "Summary":
         matrix, mean, cross = basis.covariance(data, np.float64, centered=centered, allowance=allowance)
         weight, target_mean, _ = data.moments
         return cls(float(weight), basis.kept, mean, target_mean * centered, matrix.dense(), cross)

@@ -12,8 +12,8 @@ from wellposed.data.rows import row_width
 from wellposed.engines.base import ENTRY_FLOPS, Engine, Precision
 from wellposed.memory import format_size
 from wellposed.parameters import is_auto, is_count
-from wellposed.problems.learning import LearningProblem
-from wellposed.problems.nystrom import DIRECT_ALLOWANCE, PRECONDITIONER_ALLOWANCE, NystromProblem
+from wellposed.problems.learning import LearningProblem, direct_allowance
+from wellposed.problems.nystrom import PRECONDITIONER_ALLOWANCE, NystromProblem
 from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Solver, SpectralCutoff
 
 # A direct solve that takes less than this is chosen for its exactness, even if it is not the fastest.
@@ -68,6 +68,7 @@ def choose_solver(solver: Any, problem: LearningProblem, tol: float) -> Solver:
         problem.raise_negligible_penalty()
     if not (is_auto(solver) or isinstance(solver, Falkon)):
         return solver
+    problem.direct_allowance = direct_allowance(tol)
     costs = _NystromCosts(problem, tol) if isinstance(problem, NystromProblem) else _ExactCosts(problem, tol)
     if is_auto(solver) and costs.direct() < _NEGLIGIBLE_SECONDS:
         return Direct()
@@ -120,7 +121,7 @@ class _NystromCosts(_Costs):
         probe = np.ones((self.size, 1))
         if self.problem.basis.metric(probe) is not probe:
             return math.inf  # A direct solve needs an exact basis.
-        return self._covariance(self.n, np.float64, DIRECT_ALLOWANCE)
+        return self._covariance(self.n, np.float64, self.problem.direct_allowance)
 
     def _covariance(self, rows: int, precision: Precision, allowance: float) -> float:
         flops = self.problem.basis.covariance_flops(rows, precision, allowance * self.problem.penalty.min())

@@ -21,7 +21,8 @@ def there_and_back(A: Array, v: Array, u: Array, threads: Threads) -> tuple[Arra
         return back
 
     first, *others = threads.map(band, threads.split(len(A), 4 + _TASK_ENTRIES // A.shape[1], multiple=4))
-    return image, *sum(others, first)
+    image_back, u_back = sum(others, first)
+    return image, image_back, u_back
 
 
 def _sweep(A: Array, v: Array, u: Array, image: Array, image_back: Array, u_back: Array) -> None:

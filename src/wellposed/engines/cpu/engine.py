@@ -66,14 +66,17 @@ class CpuEngine(Engine):
         self.expect(X.shape[0] * Z.shape[0])
         if not self._compiles:
             return EvaluatedMatrix(partial(anchors.evaluate, kernel.formula), *layout)
-        if isinstance(kernel, Linear) and kernel.linear_map is None and not sparse.issparse(Z):
-            return LinearMatrix(X, kernel.embed(anchors.points).T, self.threads, precision)
+        if precision is np.float64 and _is_factored(kernel, Z):
+            return LinearMatrix(X, kernel.embed(anchors.points).T, self.threads)
         from wellposed.engines.cpu.fused import FusedMatrix, pack
 
         precision = precision if anchors.suit_float32 else np.float64
         if precision not in packings:
             packings[precision] = pack(kernel, anchors, precision)
         return FusedMatrix(X, packings[precision], self.threads, cache_bytes, symmetric=X is Z)
+
+    def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
+        return not _is_factored(kernel, Z)
 
     def expect(self, entries: int) -> None:
         self._compiles |= entries > COMPILE_ENTRIES
@@ -100,3 +103,8 @@ class CpuEngine(Engine):
 
     def limits(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._n_jobs is None else blas_threads(self.threads.count)
+
+
+def _is_factored(kernel: Kernel, Z: Points) -> bool:
+    """Whether K is X times a small dense matrix."""
+    return isinstance(kernel, Linear) and kernel.linear_map is None and not sparse.issparse(Z)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from wellposed.data.rows import Array, Rows, densify
-from wellposed.engines.base import Precision
 from wellposed.engines.cpu.matrix import HostMatrix, Multiplier
 from wellposed.engines.cpu.threads import Threads
 
@@ -13,10 +12,10 @@ _CACHED_ENTRIES = 2**19
 
 
 class LinearMatrix(HostMatrix):
-    """K = X · `right`. Products are in float64, since reading X is all that they cost."""
+    """K = X · `right`, in float64. Reading X is all that a product costs."""
 
-    def __init__(self, X: Rows, right: Array, threads: Threads, precision: Precision) -> None:
-        super().__init__(X, right.shape[1], threads, 0, precision)
+    def __init__(self, X: Rows, right: Array, threads: Threads) -> None:
+        super().__init__(X, right.shape[1], threads, 0, np.float64)
         self.right = right
 
     def chunks(self, n_columns: int) -> list[slice]:
@@ -25,7 +24,7 @@ class LinearMatrix(HostMatrix):
         return self.threads.split(self.shape[0], rows, least=rows // 4)
 
     def compute_block(self, rows: slice) -> Array:
-        return (self.X[rows] @ self.right).astype(self.precision, copy=False)
+        return self.X[rows] @ self.right
 
     def multiplier(self, V: Array | None, n_columns: int) -> Multiplier:
         return _Factored(self, V)
