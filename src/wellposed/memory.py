@@ -13,6 +13,10 @@ _CGROUP_FILES = [
 ]
 
 
+class NotEnoughMemory(MemoryError, ValueError):
+    """The job was refused before it began."""
+
+
 def parse_size(size: float | str) -> int:
     """Bytes in a size such as 2e9, "2GB" or "1.5 GiB"."""
     match = re.fullmatch(r"\s*(\d*\.?\d+(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())

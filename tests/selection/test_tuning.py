@@ -176,3 +176,18 @@ def test_a_spent_time_budget_or_little_memory_still_gives_a_model():
 def test_impossible_parameters_are_named(name, value):
     with pytest.raises(ValueError, match=name):
         fit(X, y, **{name: value})
+
+
+@pytest.mark.parametrize("solver", ["auto", "cg", "chebyshev"])
+def test_clusters_far_apart_get_a_length_that_suits_their_insides(solver):
+    def apart(points):
+        return points + 1e4 * (np.arange(len(points)) % 2)[:, None]
+
+    assert fit(apart(X), y, solver=solver).score(apart(NEW), TARGETS) > 0.6
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_centre_is_held_out_beside_a_tiny_penalty(seed):
+    options = {"penalty": 1e-11, "centers": 16, "solver": "iterated_tikhonov", "random_state": seed}
+    model = fit(X[:40], y[:40], kernel=Gaussian(0.3), **options)
+    assert abs(model.predict(X[:40])).max() < 3

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from wellposed.data.columns import dots
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, Rows
 from wellposed.kernels import Kernel
@@ -81,7 +82,7 @@ class Symmetric(ABC):
     def inverse_form(self, penalty: float) -> LinearMap:
         """From the columns b of a matrix to each bᵀ (C + λ I)⁻¹ b, with λ as in `inverse`."""
         inverse = self.inverse(penalty)
-        return lambda B: np.einsum("ij,ij->j", B, inverse(B))
+        return lambda B: dots(B, inverse(B))
 
 
 class Covariance(NamedTuple):

@@ -9,12 +9,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
+from wellposed.data.columns import dots, squares
 from wellposed.data.rows import Array, Points, densify
 from wellposed.engines.cpu.threads import Threads, thread_count
-from wellposed.memory import available_memory, format_size
+from wellposed.memory import NotEnoughMemory, available_memory, format_size
 from wellposed.problems.linear import Operator
-from wellposed.selection.costs import NotEnoughMemory
-from wellposed.solvers.base import dots, squares
 
 # A thread is worth starting for this many entries of a sparse matrix.
 _ENTRIES_PER_THREAD = 2**18

@@ -1,17 +1,17 @@
 """Choosing the penalty or the iteration from the data alone."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from wellposed.alerts import warn
+from wellposed.data.columns import dots
 from wellposed.data.rows import Array
 from wellposed.inverse.filters import fitted_shares
 from wellposed.problems.linear import LinearProblem
 from wellposed.solvers import ConjugateGradient, Path, Solver, SpectralCutoff, Status
 from wellposed.solvers.driver import run
-from wellposed.solvers.krylov import column_dots
 from wellposed.solvers.stopping import BestIterate, Watch
 
 RULES = ("discrepancy", "gcv", "lcurve")
@@ -67,7 +67,7 @@ def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: st
             chosen[j] = finer[:-1][scan(finer[:-1])[0][:, j] <= target[j]].max(initial=penalties[first])
     if status == Status.STALLED:
         message = "No penalty brings the residual down to the noise. Check that noise_level is ‖noise‖."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     path = Path("penalty", penalties, misfit.mean(1) / m, scores.mean(1) / m, np.sqrt(squares.sum(1)))
     return Choice(chosen, status, path)
 
@@ -84,7 +84,7 @@ def corner_watch(problem: LinearProblem, units: Array, patience: int) -> Watch:
 
     def score(x: Array, misfit: Array) -> Array:
         # The product first rises from zero with ‖f‖, which is no corner.
-        product = misfit * column_dots(x, x)
+        product = misfit * dots(x, x)
         falling[:] |= product <= highest
         np.maximum(highest, product, out=highest)
         return np.where(falling, product, np.inf)

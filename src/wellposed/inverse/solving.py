@@ -126,9 +126,10 @@ def _iterate(
         watch.measure = watch.problem.exact_misfit
     # The default asks for more digits than some operators have, and settles for those that they do.
     enough = 1e-3 if tol is None else 0.0
-    if tol is None:
-        fine = isinstance(solver, ConjugateGradient) and not problem.penalty.any()
-        tol = 0.0 if counted or rule else 1e-12 if fine else 1e-8
+    if tol is None and (counted or rule):
+        tol = 0.0
+    elif tol is None:
+        tol = 1e-12 if isinstance(solver, ConjugateGradient) and not problem.penalty.any() else 1e-8
     return run(
         solver,
         watch.problem,
@@ -155,8 +156,10 @@ def _solver(solver: Any) -> Solver:
 def _rule(rule: str, has_noise: bool, needs_choice: bool, solver: Solver) -> str:
     """The rule's name, which is empty if nothing is to be chosen."""
     check_choice("rule", rule, ("auto", *rules.RULES))
-    if is_auto(rule):
-        rule = "discrepancy" if has_noise else "gcv" if needs_choice else ""
+    if is_auto(rule) and has_noise:
+        rule = "discrepancy"
+    elif is_auto(rule):
+        rule = "gcv" if needs_choice else ""
     if has_noise != (rule == "discrepancy"):
         raise ValueError("The discrepancy principle needs noise_level, and no other rule takes it.")
     if rule and not (needs_choice or solver.iterative):

@@ -14,7 +14,7 @@ from wellposed.kernels.formulas import Formula
 Statistic = Literal["sqeuclidean", "cityblock", "dot"]
 
 # ‖x‖² + ‖z‖² − 2 x·z is recomputed from differences where it cancels to less than this share.
-_CANCELLATION = 1e-3
+CANCELLATION = 1e-3
 # Coordinates are cut here, so that squares stay finite. Nothing so far away is near a centre.
 _FARTHEST = 1e150
 _CACHED_ENTRIES = 2**15
@@ -65,7 +65,7 @@ class Anchors:
         squares = self._expanded(points, norms)
         for rows in slices(len(norms), 1 + _CACHED_ENTRIES // len(self.norms)):
             # Close points have about the same norm, so the row's alone sets the scale.
-            cancelled = np.flatnonzero(squares[rows] < _CANCELLATION * norms[rows])
+            cancelled = np.flatnonzero(squares[rows] < CANCELLATION * norms[rows])
             self._mend(squares[rows], points[rows], cancelled)
         return squares
 

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
+from wellposed.data.columns import dots, squares
 from wellposed.data.rows import Array
 from wellposed.engines.base import LinearMap
+from wellposed.engines.cpu.symmetric import eigenpairs
 
 # A fit that is nearly perfect is judged as if it left this share of the data's energy unexplained.
 _LEAST_OBJECTIVE = 1e-8
@@ -25,11 +26,8 @@ class Eigensystem(NamedTuple):
     @classmethod
     def of(cls, G: Array, rhs: Array) -> "Eigensystem":
         """G is overwritten."""
-        values, vectors = linalg.eigh(G.T, overwrite_a=True, driver="evd")
-        if values[0] < -1e-5 * max(values[-1], 1e-9):
-            raise ValueError("The kernel is not positive semi-definite.")
-        first = np.searchsorted(values, max(np.finfo(float).eps * values[-1], -2 * values[0]), side="right")
-        return cls(values[first:], vectors[:, first:], vectors[:, first:].T @ rhs)
+        values, vectors = eigenpairs(G, np.finfo(float).eps)
+        return cls(values, vectors, vectors.T @ rhs)
 
 
 class Resolvent(NamedTuple):
@@ -110,7 +108,7 @@ class Problem(ABC):
 
     @cached_property
     def rhs_squares(self) -> Array:
-        return np.einsum("ij,ij->j", self.rhs, self.rhs)
+        return squares(self.rhs)
 
     @cached_property
     def origin(self) -> Origin:
@@ -133,8 +131,8 @@ class Problem(ABC):
         """‖A f − g‖² for each column."""
         unpenalized = residual + self.penalty * x
         if self.dual:
-            return np.einsum("ij,ij->j", unpenalized, unpenalized)
-        return np.maximum(self.energy - np.einsum("ij,ij->j", x, self.rhs + unpenalized), 0)
+            return squares(unpenalized)
+        return np.maximum(self.energy - dots(x, self.rhs + unpenalized), 0)
 
     def regularized(self, V: Array) -> Array:
         """(G + λ) V."""
@@ -147,7 +145,7 @@ class Problem(ABC):
     def objective(self, x: Array, residual: Array) -> Array:
         """An estimate of the least value of the objective, for each column."""
         origin = self.origin
-        gained = np.einsum("ij,ij->j", x - origin.x, origin.residual + residual)
+        gained = dots(x - origin.x, origin.residual + residual)
         value = self.penalty * gained if self.dual else origin.objective - gained
         return np.maximum(value, _LEAST_OBJECTIVE * self.energy + np.finfo(float).tiny)
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from wellposed.data.columns import squares
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, blocks, row_width, slices
 from wellposed.engines.base import KernelMatrix
@@ -42,7 +43,7 @@ class ExactBatches(Batches):
         values = self._times(rows, C) - np.einsum("i,ij->j", problem.kernel_mean, C)
         errors = problem.rhs[rows] - problem.roots[rows] * values
         direction[rows] = errors - problem.penalty * x[rows]
-        return direction, np.einsum("ij,ij->j", errors, errors)
+        return direction, squares(errors)
 
     def gram(self, rows: Array, others: Array) -> Array:
         held, roots = self._held, self.problem.roots

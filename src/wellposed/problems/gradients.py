@@ -9,6 +9,7 @@ from wellposed.engines.base import Engine
 from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.formulas import Formula
 from wellposed.kernels.pairwise import Statistic
+from wellposed.memory import NotEnoughMemory, format_size
 from wellposed.problems.model import Model
 
 # The columns of one product with the matrix of slopes.
@@ -44,8 +45,8 @@ def input_gradients(model: Model, X: Rows, engine: Engine) -> Array:
     if not isinstance(kernel, FormulaKernel):
         raise ValueError(f"Gradients need a built-in kernel, not {type(kernel).__name__}.")
     if (needed := 8 * d * (n * t + 3 * len(model.coefficients))) > max(2**20, engine.memory):
-        raise MemoryError(
-            f"Gradients are dense: for {n:,} rows of {d:,} features they need {needed:,} bytes."
+        raise NotEnoughMemory(
+            f"Gradients are dense: for {n:,} rows of {d:,} features they need {format_size(needed)}."
         )
     slope = _Slope(kernel.length_scale, linear_map=kernel.linear_map, kernel=kernel)
     centers = densify(model.centers).astype(float)

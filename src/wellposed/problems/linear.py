@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 
+from wellposed.data.columns import squares
 from wellposed.data.rows import Array, Points, densify
 from wellposed.problems.base import Batches, Eigensystem, Problem
 
@@ -71,7 +72,7 @@ class LinearProblem(Problem):
 
     @cached_property
     def energy(self) -> Array:
-        return np.einsum("ij,ij->j", self.g, self.g)
+        return squares(self.g)
 
     def apply(self, V: Array) -> Array:
         return self.operator.adjoint(self.operator.forward(V))
@@ -82,7 +83,7 @@ class LinearProblem(Problem):
 
     def exact_misfit(self, x: Array) -> Array:
         errors = self.g - self.operator.forward(x)
-        return np.einsum("ij,ij->j", errors, errors)
+        return squares(errors)
 
     def eigensystem(self) -> Eigensystem:
         U, s, V = self.operator.svd
@@ -105,7 +106,7 @@ class _RowBatches(Batches):
         block = self.A[rows]
         errors = self.problem.g[rows] - block @ x
         decay = self.problem.penalty * len(rows) / self.n_rows
-        return block.T @ errors - decay * x, np.einsum("ij,ij->j", errors, errors)
+        return block.T @ errors - decay * x, squares(errors)
 
     def gram(self, rows: Array, others: Array) -> Array:
         return densify(self.A[rows] @ self.A[others].T)

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from wellposed.data.columns import dots
 from wellposed.data.dataset import Dataset, Moments
 from wellposed.data.rows import Array, Mapped, Rows
 from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback, Symmetric
@@ -87,7 +88,7 @@ class NystromProblem(LearningProblem):
         pull = self.penalty * self.basis.metric(x)
         misfit = sums.loss / data.n_rows - self.fit_intercept * (sums.total / data.n_rows) ** 2
         residual = -self.centered(sums, data.n_rows) - pull
-        self.origin = Origin(x, residual, misfit + np.einsum("ij,ij->j", x, pull))
+        self.origin = Origin(x, residual, misfit + dots(x, pull))
 
     def rounding(self, largest: Array) -> Array:
         """Barely distinct centres have large coefficients, which cancel."""
@@ -202,8 +203,8 @@ class NystromProblem(LearningProblem):
         rows = int(np.clip(self.data.n_rows // 32, _PROBE_ROWS, _MOST_PROBE_ROWS))
         first, second = (self._gradient_error(self._probe(rows, purpose), x) for purpose in (4, 5))
         # What two samples share stays over all rows. The rest averages out.
-        shared = np.einsum("ij,ij->j", first, precondition(second))
-        differing = np.einsum("ij,ij->j", first - second, precondition(first - second)) / 2
+        shared = dots(first, precondition(second))
+        differing = dots(first - second, precondition(first - second)) / 2
         # Over only a few coordinates, these sums may be far too small by chance.
         return (abs(shared) + differing * rows / self.data.n_rows) * (1 + 64 / len(x))
 

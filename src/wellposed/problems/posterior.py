@@ -13,6 +13,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, Rows, slices
 from wellposed.engines.base import Engine, LinearMap
 from wellposed.kernels import Kernel, Linear
+from wellposed.memory import NotEnoughMemory, format_size
 
 # Up to here the covariance of the features is cheap to estimate, and small enough to store.
 _FEW_CENTERS = 256
@@ -95,9 +96,9 @@ class Variance:
         if self._factorized is None or self._factorized[0] != (penalty, type(engine)):
             self._factorized = None
             if 8 * size**2 > max(2**20, engine.memory):
-                raise MemoryError(
-                    f"The standard deviation needs {8 * size**2:,} bytes of {engine.memory_name} for "
-                    f"{size:,} centres, but {engine.memory:,} are available. Fit with fewer centres."
+                raise NotEnoughMemory(
+                    f"The standard deviation needs {format_size(8 * size**2)} of {engine.memory_name} for "
+                    f"{size:,} centres, but {format_size(engine.memory)} is available. Use fewer centres."
                 )
             gram = engine.matrix(self.kernel, self.centers, self.centers).dense()
             if roots is not None:

@@ -5,6 +5,7 @@ The idea of delaying the projection on the centres is that of Abedsoltan, Ma, Pa
 
 import numpy as np
 
+from wellposed.data.columns import squares
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, blocks
 from wellposed.problems.exact import ExactProblem
@@ -21,7 +22,7 @@ class Interpolation(ExactProblem):
         values = model.predict(self.centers, self.engine, np.dtype(self.precision).name)
         self.offset, self.seed = values.mean(axis=0) * self.fit_intercept, int(rng.integers(2**31))
         self.rhs = self.roots * (values - self.offset)
-        self._energy = np.einsum("ij,ij->j", self.rhs, self.rhs)
+        self._energy = squares(self.rhs)
 
 
 class ProjectedProblem(NystromProblem):

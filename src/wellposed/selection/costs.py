@@ -10,20 +10,17 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import row_width
 from wellposed.engines.base import ENTRY_FLOPS, Engine, Precision
-from wellposed.memory import format_size
+from wellposed.memory import NotEnoughMemory, format_size
 from wellposed.parameters import is_auto, is_count
 from wellposed.problems.learning import LearningProblem, direct_allowance
 from wellposed.problems.nystrom import PRECONDITIONER_ALLOWANCE, NystromProblem
+from wellposed.selection.settings import needs_factor
 from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Solver, SpectralCutoff
 
 # A direct solve that takes less than this is chosen for its exactness, even if it is not the fastest.
 _NEGLIGIBLE_SECONDS = 0.05
 # Blocks of M × t numbers that an iterative solve holds at once.
 _WORKING_VECTORS = 16
-
-
-class NotEnoughMemory(MemoryError, ValueError):
-    """The fit was refused before it began."""
 
 
 def nystrom_bytes(n_centers: int, data: Dataset, engine: Engine, precision: Precision = np.float32) -> int:
@@ -47,7 +44,7 @@ def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) 
     def needed(size: int, exact: bool = exact) -> int:
         # An eigendecomposition holds the matrix, and twice as much to work in.
         spectral = 24 * size**2 * isinstance(solver, IteratedTikhonov | SpectralCutoff)
-        if exact or not (is_auto(solver) or solver.needs_factor):
+        if exact or not needs_factor(solver):
             return exact_bytes(size, data, direct=isinstance(solver, Direct)) + spectral
         return nystrom_bytes(size, data, engine) + spectral
 

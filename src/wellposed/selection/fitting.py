@@ -16,7 +16,7 @@ from wellposed.problems.model import Model
 from wellposed.problems.nystrom import NystromProblem
 from wellposed.problems.projected import ProjectedProblem
 from wellposed.selection.costs import choose_solver
-from wellposed.selection.settings import Settings
+from wellposed.selection.settings import Settings, needs_factor
 from wellposed.selection.stopping import Stopping, held_out_watch, tolerable_blur
 from wellposed.selection.validation import hold_out
 from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Result, Solver, SpectralCutoff
@@ -26,21 +26,17 @@ from wellposed.solvers.stopping import Watch
 
 
 def pose(settings: Settings, data: Dataset, engine: Engine) -> LearningProblem:
-    options = {
-        "fit_intercept": settings.fit_intercept,
-        "precision": settings.precision,
-        "seed": settings.seed,
-    }
+    options = settings.problem_options
     if isinstance(settings.centers, str):
         return ExactProblem(data, settings.kernel, settings.penalty, engine, **options)
-    factored = is_auto(settings.solver) or settings.solver.needs_factor
+    factored = needs_factor(settings.solver)
     if not factored and np.any(settings.penalty):
         raise ValueError(
             f"{type(settings.solver).__name__} takes a penalty only with centers='all'. With other centres "
             "the number of passes regularizes: leave penalty at 'auto', or use solver='falkon'."
         )
     kind = NystromProblem if factored else ProjectedProblem
-    problem = kind(data, settings.kernel, settings.centers, settings.penalty, engine, **options)  # type: ignore[arg-type]
+    problem = kind(data, settings.kernel, settings.centers, settings.penalty, engine, **options)
     if factored and not (is_auto(settings.solver) or isinstance(settings.solver, Falkon)):
         # Only a converged, preconditioned solve is blind to a basis that is not quite orthonormal.
         problem.basis = engine.basis(settings.kernel, settings.centers, exact=True)
@@ -95,8 +91,7 @@ def _fit(
         verbose=settings.verbose,
     )
     model = problem.model(result.solution)
-    multiplied = "matrix" in vars(problem) or solver.resolution(1) > 0
-    used = vars(problem).get("precision", np.float64) if multiplied else np.float64
+    used = np.float64 if isinstance(solver, Direct | SpectralCutoff | IteratedTikhonov) else problem.precision
     result.solution, result.precision, result.penalty = model.coefficients, used.__name__, settings.penalty
     return model, result
 

@@ -24,12 +24,8 @@ def pose_logistic(settings: Settings, data: Dataset, engine: Engine) -> tuple[Lo
     if isinstance(centers, str):
         check_centers_fit(data.n_rows, "auto", data, engine)
         centers = data.in_memory().X
-    options = {
-        "fit_intercept": settings.fit_intercept,
-        "precision": settings.precision,
-        "seed": settings.seed,
-    }
-    squares = NystromProblem(data, settings.kernel, centers, settings.penalty, engine, **options)  # type: ignore[arg-type]
+    options = settings.problem_options
+    squares = NystromProblem(data, settings.kernel, centers, settings.penalty, engine, **options)
     size = centers.shape[0]
     squares.reserved_bytes = nystrom_bytes(size, data, engine)
     rows = min(data.n_rows, max(2 * size, 2000))

@@ -9,6 +9,9 @@ from wellposed.kernels import Gaussian, Linear, Polynomial
 from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import self_statistic
 
+# Spread evenly over even one dimension, a twentieth of the pairs are three times as far apart as this.
+_TIGHT = 0.02
+
 
 def feature_scales(X: Array) -> tuple[Array, Array]:
     """Each feature's median, and a standard deviation that a few wild values cannot inflate.
@@ -28,17 +31,27 @@ def feature_scales(X: Array) -> tuple[Array, Array]:
 
 
 def scalings(X: Points, spreads: Array | None) -> list[Any]:
-    """Lengths at which typical rows are about one apart: with standardised features, and as they are."""
+    """Lengths at which typical rows are about one apart: with standardised features, and as they are.
+
+    Rows in tight clusters, far from each other, also get lengths that suit the inside of a cluster.
+    """
     if spreads is None or not spreads.any():
-        anchors = Gaussian().anchor(X[:: 1 + X.shape[0] // 200])
-        distances = anchors.measure(anchors.points)
-        return [float(np.sqrt(np.median(distances[distances > 0]))) if distances.any() else 1.0]
+        return [_distance(X, 1.0, 0.5)]
     varying = spreads > 0
     # A feature that never varied tells nothing, whatever value it takes later.
     endless = 1e12 * (1 + abs(X[0].astype(float)))
     standardised = np.where(varying, spreads * np.sqrt(2 * varying.sum()), endless)
     alike = np.ptp(np.log(spreads[varying])) < np.log(1.5)
-    return [standardised] if alike else [standardised, float(np.sqrt(2) * np.hypot.reduce(spreads))]
+    lengths = [standardised] if alike else [standardised, float(np.sqrt(2) * np.hypot.reduce(spreads))]
+    near = _distance(X, standardised, 0.05)
+    return [*lengths, 3 * near * standardised] if near < _TIGHT else lengths
+
+
+def _distance(X: Points, lengths: Any, share: float) -> float:
+    """The distance, in these lengths, that this share of the pairs of different rows are within."""
+    anchors = Gaussian(lengths).anchor(X[:: 1 + X.shape[0] // 200])
+    squares = anchors.measure(anchors.points)
+    return float(np.sqrt(np.quantile(squares[squares > 0], share))) if squares.any() else 1.0
 
 
 def dot_kernels(name: str, X: Points, spreads: Array | None) -> list[FormulaKernel]:

@@ -37,6 +37,10 @@ class Settings:
     verbose: bool | int | None = None
     seed: int = 0
 
+    @property
+    def problem_options(self) -> dict[str, Any]:
+        return {"fit_intercept": self.fit_intercept, "precision": self.precision, "seed": self.seed}
+
     @classmethod
     def from_params(cls, params: Mapping[str, Any], n_features: int, n_outputs: int) -> "Settings":
         given = {field.name: params[field.name] for field in dataclasses.fields(cls) if field.name in params}
@@ -64,6 +68,11 @@ class Settings:
         check_choice("fit_intercept", settings.fit_intercept, (True, False))
         check_choice("precision", settings.precision, ("auto", "float32", "float64"))
         return settings
+
+
+def needs_factor(solver: Any) -> bool:
+    """Whether this solver, or "auto", holds an M × M matrix."""
+    return is_auto(solver) or solver.needs_factor
 
 
 def _check_logistic(settings: Settings) -> None:

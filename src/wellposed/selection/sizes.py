@@ -8,12 +8,12 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import blocks, row_width
 from wellposed.engines.base import Engine
-from wellposed.memory import format_size
+from wellposed.memory import NotEnoughMemory, format_size
 from wellposed.parameters import is_auto, is_count
 from wellposed.selection.centers import Selector
-from wellposed.selection.costs import NotEnoughMemory, most_centers, nystrom_bytes
+from wellposed.selection.costs import most_centers, nystrom_bytes
 from wellposed.selection.descent import FEW_ROWS
-from wellposed.selection.settings import Settings
+from wellposed.selection.settings import Settings, needs_factor
 from wellposed.solvers import Falkon
 
 _CPU_CENTERS = 10_240
@@ -47,7 +47,7 @@ def given_count(centers: Any, n_rows: int) -> int | None:
 
 def affordable_count(settings: Settings, data: Dataset, n_rows: int, engine: Engine, seconds: float) -> int:
     """The most centres that are worth having, and that fit the memory and the time."""
-    if not (is_auto(settings.solver) or settings.solver.needs_factor):
+    if not needs_factor(settings.solver):
         return min(n_rows, _UNFACTORED_CENTERS)
     count = _worthwhile_count(settings, data, engine)
     count = n_rows if n_rows <= _EXACT_RATIO * count else count

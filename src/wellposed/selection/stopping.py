@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, blocks
+from wellposed.data.rows import Array
 from wellposed.parameters import is_auto
 from wellposed.problems.learning import LearningProblem
 from wellposed.selection.settings import Settings
+from wellposed.selection.sizes import rows_with_weight
 from wellposed.solvers import Falkon, Solver
 from wellposed.solvers.driver import DEFAULT_TOL
 from wellposed.solvers.stopping import BestIterate, Watch
@@ -39,7 +40,7 @@ class Stopping(NamedTuple):
         penalized = solver.converges and bool(np.all(np.asarray(settings.penalty) > 0))
         if is_auto(early):
             early = not penalized
-            if early and _single_row(data):
+            if early and rows_with_weight(data) < 2:
                 return cls(False, True, max_iter or solver.patience, 0.0)
         elif not early and max_iter is not None:
             return cls(False, True, max_iter, settings.tol or 0.0)
@@ -92,7 +93,3 @@ def _centered_share(problem: LearningProblem) -> float:
         return 1.0
     K = problem.kernel(problem.data.sample(64, problem.rng(9)).in_memory().X)
     return float(1 - K.mean() / trace) if (trace := K.diagonal().mean()) > 0 else 0.0
-
-
-def _single_row(data: Dataset) -> bool:
-    return sum(int(np.count_nonzero(data.row_weights(rows))) for rows in blocks(data.Y)) < 2

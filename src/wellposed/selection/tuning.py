@@ -19,9 +19,11 @@ from wellposed.selection.centers import Request, Selector, Uniform, axes
 from wellposed.selection.costs import check_centers_fit
 from wellposed.selection.judge import Verdict
 from wellposed.selection.search import Search
-from wellposed.selection.settings import Settings
+from wellposed.selection.settings import Settings, needs_factor
 from wellposed.selection.sizes import affordable_count, check_search_fits, given_count, rows_with_weight
+from wellposed.selection.stopping import Stopping
 from wellposed.selection.trials import SPECTRAL_SIZE
+from wellposed.selection.validation import hold_out
 from wellposed.solvers import Path
 
 _TRIAL_CENTERS = 4096
@@ -70,6 +72,9 @@ def tune(settings: Settings, data: Dataset, engine: Engine, *, rehearse: bool = 
             search = Search(settings, data, engine, n_rows, count, most, began + _SEARCH_SHARE * budget)
             tuned, count = _search(search, stops_early)
     settings = dataclasses.replace(tuned.settings, penalty=0.0) if stops_early else tuned.settings
+    if settings.loss == "squared" and not stops_early and Stopping.of(settings, data).early:
+        # A centre with no row to learn from would leave its coefficient to a penalty that may be tiny.
+        data = hold_out(data, settings.validation, settings.seed)[0]
     tuned.settings = dataclasses.replace(settings, centers=_centers(settings, data, n_rows, count, engine))
     return tuned
 
@@ -144,10 +149,9 @@ def _path(verdict: Verdict, held_out: Dataset, rows: float, loss: str) -> Path |
 
 def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine: Engine) -> Points | str:
     centers = settings.centers
-    if is_auto(centers) and isinstance(settings.kernel, Linear):
-        factored = is_auto(settings.solver) or settings.solver.needs_factor
-        if factored and data.n_features <= min(count, MOST_LINEAR_FEATURES):
-            return axes(data, np.random.default_rng(settings.seed))
+    linear = isinstance(settings.kernel, Linear) and data.n_features <= min(count, MOST_LINEAR_FEATURES)
+    if is_auto(centers) and linear and needs_factor(settings.solver):
+        return axes(data, np.random.default_rng(settings.seed))
     if isinstance(centers, str) or is_count(centers):
         if count >= n_rows:
             return "all"

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from wellposed.data.columns import squares
 from wellposed.data.rows import Array
 from wellposed.parameters import Parameters
 from wellposed.problems.base import Problem
@@ -54,17 +55,6 @@ def begin(problem: Problem, start: Step | None) -> tuple[Array, Array]:
     if start is None:
         return problem.origin.x, problem.origin.residual
     return start.solution, problem.residual(start.solution) if start.solution.any() else problem.rhs
-
-
-def dots(U: Array, V: Array) -> Array:
-    """Column by column. BLAS starts faster, but on a long column it would wake its threads."""
-    if V.size > 8192:
-        return np.einsum("i...,i...->...", U, V)
-    return U.dot(V) if V.ndim == 1 else np.vecdot(U.T, V.T)
-
-
-def squares(V: Array) -> Array:
-    return dots(V, V)
 
 
 def distance(problem: Problem, x: Array, residual: Array) -> Array:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from wellposed.data.columns import dots, squares
 from wellposed.data.rows import Array
 from wellposed.parameters import check_choice
 from wellposed.problems.base import Problem
 from wellposed.problems.linear import LinearProblem
-from wellposed.solvers.base import Solver, Step, begin, distance, dots, squares
-from wellposed.solvers.krylov import Krylov, column_dots, ratio
+from wellposed.solvers.base import Solver, Step, begin, distance
+from wellposed.solvers.krylov import Krylov, ratio
 
 # A squared norm, as a share of its first size, that is all rounding error.
 _NEGLIGIBLE = 1e-29
@@ -71,9 +72,7 @@ def _in_power(problem: Problem, start: Step | None, power: int) -> Iterator[Step
         direction = residual + beta * direction
         largest = np.maximum(largest, ratio(np.ones_like(alpha), alpha))
         # Steps beyond these sizes would fit rounding error in the null space.
-        null = (
-            (rounding * largest) ** power * column_dots(residual, residual) if power and problem.dual else 0.0
-        )
+        null = (rounding * largest) ** power * squares(residual) if power and problem.dual else 0.0
         going = (alpha > 0) & (cg.rho > np.maximum(rounding**2 * first, null))
         cg = cg._replace(rho=cg.rho * going)
         state = {"residual": residual, "direction": direction, "first": first, "largest": largest}

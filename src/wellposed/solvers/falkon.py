@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, fields
 
 import numpy as np
 
+from wellposed.data.columns import squares
 from wellposed.parameters import check_count, is_auto
 from wellposed.problems.base import Problem
 from wellposed.solvers.base import Solver, Step, begin
-from wellposed.solvers.krylov import Krylov, column_dots
+from wellposed.solvers.krylov import Krylov
 
 # Steps without a new least error, after which the recurrence is no longer trusted.
 _PATIENCE = 60
@@ -28,7 +29,7 @@ class _Watch:
     def error(self, problem: Problem, cg: Krylov) -> float:
         objective = problem.objective(cg.x, cg.residual)
         if problem.dual:  # The residual's squared norm is the duality gap.
-            return float(np.sqrt(np.max(column_dots(cg.residual, cg.residual) / objective)))
+            return float(np.sqrt(np.max(squares(cg.residual) / objective)))
         shares = abs(cg.rho) / objective
         self.floor = min(self.floor, max(cg.least_eigenvalue(int(shares.argmax())), 1e-12))
         # Dividing by the floor would give a bound, which is typically twice too high or more.

@@ -7,11 +7,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from wellposed.data.columns import squares
 from wellposed.data.rows import Array
 from wellposed.parameters import check_positive, is_auto
 from wellposed.problems.base import Problem
 from wellposed.solvers.base import Diverged, Solver, Step, begin, distance
-from wellposed.solvers.krylov import column_dots, ratio
+from wellposed.solvers.krylov import ratio
 from wellposed.solvers.lanczos import eigenvalue_bound, least_curvature
 
 
@@ -45,7 +46,7 @@ class _Gradient(Solver):
         else:
             (x, residual), t, step_size = begin(problem, start), 0, self._step_size(problem)
             move = change = np.zeros_like(x)
-            first = np.maximum(column_dots(residual, residual), problem.rhs_squares)
+            first = np.maximum(squares(residual), problem.rhs_squares)
         while True:
             t += 1
             u, omega, v = self.schedule(t)
@@ -62,7 +63,7 @@ class _Gradient(Solver):
                     )
                 t, step_size = 0, 0.8 / eigenvalue
             # No stable schedule ever makes the residual larger than it began.
-            if np.any(column_dots(residual, residual) > 100 * first):
+            if np.any(squares(residual) > 100 * first):
                 raise Diverged(f"{self} diverges: the kernel is not positive semi-definite.")
             state = {"residual": residual, "move": move, "change": change, "first": first}
             scalars = {"t": np.array(t), "step_size": np.array(step_size)}
@@ -78,9 +79,9 @@ class _Gradient(Solver):
 
 def _eigenvalue_met(move: Array, change: Array, first: Array) -> float:
     """A lower bound on the largest eigenvalue, for free: the residual changed by −(G + λ) · move."""
-    squares = column_dots(change, change)
-    beyond_rounding = squares > 1e-6 * first
-    return float(np.sqrt(np.max(ratio(squares, column_dots(move, move)) * beyond_rounding)))
+    changed = squares(change)
+    beyond_rounding = changed > 1e-6 * first
+    return float(np.sqrt(np.max(ratio(changed, squares(move)) * beyond_rounding)))
 
 
 @dataclass(eq=False, repr=False)

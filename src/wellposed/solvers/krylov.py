@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
+from wellposed.data.columns import dots
 from wellposed.data.rows import Array
 from wellposed.engines.base import LinearMap
 
@@ -22,14 +23,14 @@ class Krylov(NamedTuple):
     @classmethod
     def begin(cls, x: Array, residual: Array, precondition: LinearMap) -> "Krylov":
         direction, none = precondition(residual), np.empty((0, x.shape[1]))
-        return cls(x, residual, direction, column_dots(residual, direction), none, none)
+        return cls(x, residual, direction, dots(residual, direction), none, none)
 
     def advance(self, apply: LinearMap, precondition: LinearMap) -> "Krylov":
         image = apply(self.direction)
-        alpha = ratio(self.rho, column_dots(self.direction, image))
+        alpha = ratio(self.rho, dots(self.direction, image))
         residual = self.residual - alpha * image
         preconditioned = precondition(residual)
-        rho = column_dots(residual, preconditioned)
+        rho = dots(residual, preconditioned)
         beta = ratio(rho, self.rho)
         x, direction = self.x + alpha * self.direction, preconditioned + beta * self.direction
         return Krylov(
@@ -44,10 +45,6 @@ class Krylov(NamedTuple):
             return np.inf
         diagonal = 1 / alphas + np.append(0, betas / alphas[:-1])
         return eigvalsh_tridiagonal(diagonal, np.sqrt(betas) / alphas[:-1], "i", (0, 0))[0]
-
-
-def column_dots(A: Array, B: Array) -> Array:
-    return np.einsum("ij,ij->j", A, B)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wellposed.data.columns import dots
 from wellposed.problems.base import Problem
-from wellposed.solvers.base import Solver, Step, dots
+from wellposed.solvers.base import Solver, Step
 
 
 @dataclass(eq=False, repr=False)

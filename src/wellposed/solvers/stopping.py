@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from wellposed.data.columns import squares
 from wellposed.data.rows import Array
 from wellposed.problems.base import Problem
-from wellposed.solvers.base import Step, squares
+from wellposed.solvers.base import Step
 from wellposed.solvers.result import Path, Result, Status
 
 # From this many times the solver's patience on, too small a gain ends a run as a loss does.

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from wellposed.engines.cpu.engine import CpuEngine
 
 # Kernel values that were rounded to float32 need jitter of about 1e-6. Needing more is an error.
-_MOST_JITTER = 1e-4
+MOST_JITTER = 1e-4
 
 
 class HostBasis(Basis):
@@ -44,7 +44,7 @@ class HostBasis(Basis):
         self._factor, self._spare = triangles.pair(size, np.float64)
         gram = self._engine.matrix(self._kernel, self.centers, self.centers)
         jitter = 2 * np.sqrt(size) * np.finfo(float).eps
-        while jitter < _MOST_JITTER:
+        while jitter < MOST_JITTER:
             gram.fill(self._factor)
             diagonal = self._factor.diagonal().copy()
             added = np.where(diagonal == 0, 1.0, jitter * diagonal)

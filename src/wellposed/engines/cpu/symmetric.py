@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg
 
+from wellposed.data.columns import squares
 from wellposed.data.rows import Array
 from wellposed.engines.base import LinearMap, Symmetric
 from wellposed.engines.cpu import triangles
@@ -67,7 +68,7 @@ class HostSymmetric(Symmetric):
 
         def form(B: Array) -> Array:
             half = triangles.divide(self._lower, B, self._threads)
-            return np.einsum("ij,ij->j", half, half)
+            return squares(half)
 
         return form
 
@@ -80,14 +81,18 @@ class HostSymmetric(Symmetric):
         return triangles.divide(self._lower, half, self._threads, transposed=True)
 
 
-def _solve_spectrally(matrix: Array, penalty: Array, B: Array) -> Array:
-    """The minimum-norm solution, without the directions whose eigenvalues are rounding error."""
+def eigenpairs(matrix: Array, rounding: float) -> tuple[Array, Array]:
+    """Those above this share of the largest, and above the error that negative ones show. It overwrites."""
     if not np.isfinite(matrix).all():
         raise ValueError(NOT_DEFINITE)
     values, vectors = linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
     if values[0] < -1e-5 * max(values[-1], 1e-9):
         raise ValueError(NOT_DEFINITE)
-    noise = max(np.sqrt(len(values)) * _EPSILON * values[-1], -2 * values[0])
-    first = np.searchsorted(values, noise, side="right")
-    vectors = vectors[:, first:]
-    return vectors @ (vectors.T @ B / (values[first:, None] + penalty))
+    first = np.searchsorted(values, max(rounding * values[-1], -2 * values[0]), side="right")
+    return values[first:], vectors[:, first:]
+
+
+def _solve_spectrally(matrix: Array, penalty: Array, B: Array) -> Array:
+    """The minimum-norm solution."""
+    values, vectors = eigenpairs(matrix, np.sqrt(len(matrix)) * _EPSILON)
+    return vectors @ (vectors.T @ B / (values[:, None] + penalty))

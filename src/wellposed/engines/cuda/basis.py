@@ -9,6 +9,7 @@ import torch
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Basis, Covariance, Precision
+from wellposed.engines.cpu.basis import MOST_JITTER
 from wellposed.engines.cpu.symmetric import NOT_DEFINITE
 from wellposed.engines.cuda import triangles
 from wellposed.engines.cuda.card import download
@@ -20,7 +21,6 @@ from wellposed.kernels.base import FormulaKernel
 if TYPE_CHECKING:
     from wellposed.engines.cuda.engine import CudaEngine
 
-_MOST_JITTER = 1e-4
 # Rounding a factor to float32 moves the metric by about √(this · size / jitter).
 _STORAGE_ERROR = 2.0**-48
 # Panels' worth of rows whitened at once, memory allowing. Each batch splits the whole factor into halves.
@@ -68,7 +68,7 @@ class CudaBasis(Basis):
         """Use the least jitter that works in float64, and mark the centres that stand above it."""
         jitter = max(least_jitter, 2 * math.sqrt(len(self.kept)) * ROUNDING[torch.float64])
         while not self._factorize(torch.float64, jitter):
-            if (jitter := 30 * jitter) > _MOST_JITTER:
+            if (jitter := 30 * jitter) > MOST_JITTER:
                 raise ValueError(NOT_DEFINITE)
         # A repeated centre leaves twice the jitter: its own, and its twin's.
         return download(self._factor.diagonal() ** 2) > 4 * self._added[:, 0]

@@ -10,10 +10,7 @@ from wellposed.engines.cuda import launch
 from wellposed.engines.cuda.card import Card, download
 from wellposed.engines.cuda.centers import Centers
 from wellposed.kernels.base import FormulaKernel
-from wellposed.kernels.pairwise import self_statistic
-
-# A squared distance is recomputed from differences where it cancels to less than this share of the norms.
-_CANCELLATION = 1e-3
+from wellposed.kernels.pairwise import CANCELLATION, self_statistic
 
 
 class _Strip(NamedTuple):
@@ -50,7 +47,7 @@ class SparseCenters(Centers):
         return self._kernel.formula(values, torch).to(dtype).T
 
     def _mend(self, squares: torch.Tensor, strip: _Strip) -> None:
-        cancelled = (squares < _CANCELLATION * strip.norms[:, None]).nonzero()
+        cancelled = (squares < CANCELLATION * strip.norms[:, None]).nonzero()
         for part in slices(len(cancelled), 1 + 2**20 // row_width(self._anchors.points)):
             i, j = cancelled[part].T
             differences = strip.points[download(i)] - self._anchors.points[download(j)]
