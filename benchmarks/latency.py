@@ -14,25 +14,32 @@ from wellposed import KernelRegressor
 from wellposed.engines.cpu import CpuEngine
 from wellposed.kernels import Gaussian
 
-FIT_THRICE = """
-import timeit
+# The time that Numba spends compiling or loading code, with its import.
+FIRST_FIT = """
+import time
 from benchmarks.datasets import synthetic
 from wellposed import KernelRegressor
 from wellposed.kernels import Gaussian
 
-data = synthetic(100_000, 9)
-model = KernelRegressor(Gaussian(2.0), penalty=1e-6, centers=1000, random_state=0)
-first, *later = timeit.repeat(lambda: model.fit(*data[:2]), number=1, repeat=3)
-print(first - min(later))
+began = time.perf_counter()
+from numba.core import event
+importing = time.perf_counter() - began
+with event.install_timer("numba:compiler_lock", lambda seconds: print(importing + seconds)):
+    KernelRegressor({}, centers=1000, random_state=0).fit(*synthetic(100_000, 9)[:2])
 """
 
 
 def compiling():
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        for state in ("cold", "warm"):
-            extra = float(subprocess.check_output([sys.executable, "-c", FIT_THRICE], env=environment))
-            print(f"On a {state} cache, a process's first large fit takes {extra:.2f} s longer than its next")
+    for kind, arguments in {"given": "Gaussian(2.0), penalty=1e-6", "chosen": "'auto'"}.items():
+        with tempfile.TemporaryDirectory() as cache:
+            command, environment = (
+                [sys.executable, "-c", FIRST_FIT.format(arguments)],
+                os.environ | {"NUMBA_CACHE_DIR": cache},
+            )
+            cold, warm = (float(subprocess.check_output(command, env=environment)) for _ in range(2))
+        print(
+            f"A first large fit with a {kind} kernel: {cold:.2f} s compiling, and {warm:.2f} s in a later process"
+        )
 
 
 def seconds(function, *arguments, repeat=3):

@@ -137,7 +137,7 @@ class FusedMatrix(HostMatrix):
             X, contents = packed.points, self.packing.prefill(packed, strips, layout, first_panel)
         V = np.empty((0, 0, 0), self.precision) if V is None else V[first_panel:]
         U = np.empty((n, 0)) if U is None else U
-        F, adjoint = np.empty((n, V.shape[1])), np.zeros((len(Z), U.shape[1], recipe.panel))
+        F, adjoint = np.zeros((n, V.shape[1])), np.zeros((len(Z), U.shape[1], recipe.panel))
         scratch = (
             aligned((V.shape[1], self._strip_rows, recipe.lanes), self.precision, fill=0),
             np.empty((self._strip_rows, U.shape[1]), self.precision),

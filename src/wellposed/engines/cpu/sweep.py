@@ -21,7 +21,7 @@ def _sweep(
     layout: tuple[int, int, int, int, int],  # Rows of a tile, of a strip; strides of strips, panels, rows.
     contents: int,
     V: Array,  # panels × outputs × panel width
-    F: Array,  # Receives K V.
+    F: Array,  # K V is added to it.
     gain: Array,
     U: Array,  # gain · F is added to it, and then Kᵀ U to `adjoint`.
     adjoint: Array,
@@ -30,6 +30,8 @@ def _sweep(
     tile_rows, strip_rows, strip_stride, panel_stride, row_stride = layout
     lane_sums, u, short_sums = scratch
     n, n_features = len(F), Z.shape[1] - 1
+    # Panels that are summed in working precision. With many features, short sums cost next to nothing.
+    summed_panels = 2 if n_features > 16 * F.shape[1] + 64 else len(Z)
     # If U depends on K V, each strip's share of Kᵀ U is added one round late, so that reading the strip
     # back from the cache overlaps with computing the next. The last round only does that.
     late_rows, prompt_outputs = 0, 0 if len(gain) else U.shape[1]
@@ -65,11 +67,13 @@ def _sweep(
                     tiles.add_product(recipe, tile, V, panel, output, lane_sums, r)
                 for output in range(prompt_outputs):
                     tiles.add_adjoint(recipe, tile, u, r, output, short_sums, panel)
+            if panel % summed_panels == summed_panels - 1 or panel == len(Z) - 1:
+                for r in range(rows):
+                    for output in range(F.shape[1]):
+                        F[first + r, output] += tiles.take_sum(recipe, lane_sums, output, r)
         late_rows = rows if len(gain) else 0
         for r in range(strip_rows):
             for output in range(F.shape[1]):
-                if r < rows:
-                    F[first + r, output] = tiles.take_sum(recipe, lane_sums, output, r)
                 if r < late_rows:
                     U[first + r, output] += gain[first + r] * F[first + r, output]
                 if late_rows:
