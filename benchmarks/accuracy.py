@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from benchmarks import datasets
+from benchmarks.harness import rmse
 from wellposed import KernelClassifier, KernelRegressor, centers
 
 REGRESSION = ["kin40k", "protein", "pol", "airline_nyc13", "qm7"]
@@ -32,8 +33,8 @@ def timed_fit(model, split):
     return time.perf_counter() - began
 
 
-def rmse(predictions, split):
-    return np.sqrt(np.mean((predictions - split.y_test) ** 2)) / split.y_train.std()
+def relative_error(model, split):
+    return rmse(model.predict(split.X_test), split.y_test) / split.y_train.std()
 
 
 def describe(model):
@@ -43,7 +44,7 @@ def describe(model):
 def regression(name, options):
     split, model = datasets.load(name), KernelRegressor(random_state=options.seed, verbose=options.verbose)
     seconds = timed_fit(model, split)
-    error = rmse(model.predict(split.X_test), split)
+    error = relative_error(model, split)
     mean, std = model.predict(split.X_test[:4000], return_std=True)
     covered = np.mean(abs(mean - split.y_test[:4000]) <= 1.96 * std)
     print(
@@ -51,7 +52,7 @@ def regression(name, options):
     )
     if not options.no_peer:
         seconds = timed_fit(peer := HistGradientBoostingRegressor(max_iter=500, random_state=0), split)
-        print(f"  gradient boosting: RMSE {rmse(peer.predict(split.X_test), split):.4f} in {seconds:.1f} s")
+        print(f"  gradient boosting: RMSE {relative_error(peer, split):.4f} in {seconds:.1f} s")
 
 
 def classification(name, options):
@@ -107,7 +108,7 @@ def selectors(options):
         for kind in (centers.Uniform, centers.LeverageScores, centers.PivotedCholesky, centers.KMeans):
             model = KernelRegressor(tuned.kernel_, penalty=tuned.penalty_, centers=kind(2048), random_state=0)
             seconds = timed_fit(model, split)
-            error = rmse(model.predict(split.X_test), split)
+            error = relative_error(model, split)
             print(f"{name}, {kind.__name__}: RMSE {error:.4f} in {seconds:.1f} s")
 
 

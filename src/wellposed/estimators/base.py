@@ -5,7 +5,7 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -121,7 +121,7 @@ class KernelEstimator(BaseEstimator, ABC):
             )
         if settings.loss == "squared" and Stopping.of(settings, data).early:
             data = hold_out(data, settings.validation, settings.seed)[0]
-        with nullcontext() if tuned.held_out is None else blas_threads(1):
+        with blas_threads(1):  # Its own threads only slow such small factorizations down.
             self._calibrate(tuned, data, engine)
         if precomputed:
             model = dataclasses.replace(model, kernel=Precomputed())
