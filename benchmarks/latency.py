@@ -37,9 +37,7 @@ def compiling():
                 os.environ | {"NUMBA_CACHE_DIR": cache},
             )
             cold, warm = (float(subprocess.check_output(command, env=environment)) for _ in range(2))
-        print(
-            f"A first large fit with a {kind} kernel: {cold:.2f} s compiling, and {warm:.2f} s in a later process"
-        )
+        print(f"A first large fit, {kind} kernel: {cold:.2f} s compiling, {warm:.2f} s in a later process")
 
 
 def seconds(function, *arguments, repeat=3):
