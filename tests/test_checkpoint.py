@@ -4,8 +4,11 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
+from tests.reference import gaussian, smooth_problem, tikhonov
 from wellposed import KernelRegressor
+from wellposed.engines.cpu import CpuEngine
 from wellposed.estimators.checkpoint import Checkpoint
 from wellposed.kernels import Gaussian
 from wellposed.solvers import Falkon
@@ -79,3 +82,14 @@ def test_a_foreign_file_is_not_overwritten(tmp_path):
     with pytest.raises(ValueError, match="not a whole checkpoint"):
         regressor(path).fit(X, y)
     assert path.read_text() == "precious"
+
+
+def test_a_solve_begins_again_if_rounding_has_kept_other_centres(tmp_path, monkeypatch):
+    X, y = smooth_problem(500)
+    options = {"penalty": 1e-5, "centers": X[:60], "solver": Falkon(0), "random_state": 0}
+    with pytest.warns(ConvergenceWarning):
+        KernelRegressor(Gaussian(1.0), max_iter=1, checkpoint=tmp_path / "state", **options).fit(X, y)
+    basis = CpuEngine.basis
+    monkeypatch.setattr(CpuEngine, "basis", lambda *given: basis(*given, kept=np.arange(1, 60)))
+    model = KernelRegressor(Gaussian(1.0), checkpoint=tmp_path / "state", **options).fit(X, y)
+    assert abs(model.predict(X) - tikhonov(gaussian(1.0), X, y, 1e-5, X[1:60])(X)).max() < 2e-3

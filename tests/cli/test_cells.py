@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from wellposed.tables.dates import parse_date
+from wellposed.tables.dates import Unordered, parse_date
 from wellposed.tables.numbers import parse_number
 
 
@@ -83,3 +83,11 @@ def test_zones_and_serial_days():
 @pytest.mark.parametrize("text", ["31/02/2024", "May", "13:00 pm", "1.2.3", "room 12", "12"])
 def test_not_dates(text):
     assert parse_date(text, "dmy") is None
+
+
+@pytest.mark.parametrize(("first", "separator"), [([1], "."), ([15], "/")])
+def test_a_few_years_near_thirty_are_not_days(first, separator):
+    assert (
+        Unordered(first, [3, 8], [str(year) for year in range(20, 30)], [separator], True).order(None)
+        == "dmy"
+    )

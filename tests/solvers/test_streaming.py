@@ -5,6 +5,8 @@ from scipy import sparse
 
 import wellposed
 from benchmarks.datasets import synthetic
+from tests.engines.conftest import gpu, open_gpu  # noqa: F401
+from tests.reference import smooth_problem
 from wellposed import KernelClassifier, KernelRegressor
 from wellposed.kernels import Gaussian
 
@@ -93,3 +95,19 @@ def test_a_bad_batch_is_named_and_changes_nothing():
         KernelRegressor(**GIVEN).partial_fit(X[:9], Y[:9]).partial_fit(X[:9], Y[:9, 0])
     assert_array_equal(model.decision_function(X_TEST), before)
     assert not hasattr(KernelClassifier(loss="logistic"), "partial_fit")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_stream_keeps_its_summary_where_rounding_drops_other_centres(device, request, monkeypatch):
+    X, y = smooth_problem(2400, 2)
+    X[2100:] += 1.5
+    model = KernelRegressor(Gaussian(2.0), penalty=1e-6, centers=X[:120]).partial_fit(X[:2100], y[:2100])
+    kept = model.stream_.summary.kept
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    monkeypatch.setattr("wellposed.engines.cpu.engine.COMPILE_ENTRIES", 0)
+    model.set_params(device=device).partial_fit(X[2100:], y[2100:])
+    assert len(kept) < 120
+    assert np.array_equal(model.stream_.summary.kept, kept)
+    whole = KernelRegressor(Gaussian(2.0), penalty=1e-6, centers=X[:120], solver="direct").fit(X, y)
+    assert np.std(model.predict(X) - whole.predict(X)) < 5e-3

@@ -46,9 +46,9 @@ class ClusterEngine(Engine):
         )
         return ShardedMatrix(X, order)
 
-    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:
+    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False, kept: Array | None = None) -> Basis:
         if exact or self._client is None:
-            return self._local.basis(kernel, Z, exact=exact)
+            return self._local.basis(kernel, Z, exact=exact, kept=kept)
         return SharedBasis(self._local, self._rows, kernel, Z, self._options)
 
     def symmetric(self, matrix: Array) -> Symmetric:

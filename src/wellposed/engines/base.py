@@ -148,8 +148,11 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:
-        """`exact` forbids an approximate T, for callers that take the basis's `metric` to be the identity."""
+    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False, kept: Array | None = None) -> Basis:
+        """`exact` forbids an approximate T, for callers that take the basis's `metric` to be the identity.
+
+        `kept` repeats an exact basis's choice of centres, which rounding may make otherwise elsewhere.
+        """
 
     @abstractmethod
     def symmetric(self, matrix: Array) -> Symmetric:

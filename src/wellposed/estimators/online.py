@@ -96,7 +96,6 @@ class OnlineEstimator(KernelEstimator):
         settings, engine = self._prepare(data)
         weight = self.stream_.weight + float(data.moments.total_weight)
         penalty, summary = self._penalty_for(weight), None
-        engine.expect(int(data.n_rows * weight / data.moments.total_weight) * self.centers_.shape[0])
         with engine.limits():
             if self._takes_steps():
                 model, result = self._step(settings, data, engine, data.moments.total_weight / weight)
@@ -112,8 +111,12 @@ class OnlineEstimator(KernelEstimator):
         """The Tikhonov solution for all rows so far."""
         model, summary, centered = self._model(), self.stream_.summary, settings.fit_intercept
         basis = engine.basis(self.kernel_, self.centers_, exact=True)
-        if summary is None or not np.array_equal(summary.kept, basis.kept):
+        if summary is None:
             summary = Summary.imitating(model, self.stream_.weight, self.penalty_, basis, engine, centered)
+        elif not np.array_equal(summary.kept, basis.kept):
+            basis = engine.basis(self.kernel_, self.centers_, exact=True, kept=summary.kept)
+        # A long stream is worth compiling for. The basis comes first, so that it always rounds the same way.
+        engine.expect(int(data.n_rows * summary.weight / data.moments.total_weight) * len(basis.kept))
         summary += _summarize(data, basis, settings, penalty)
         return summary.solve(model, penalty, basis, engine), summary
 

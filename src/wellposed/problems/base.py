@@ -123,6 +123,11 @@ class Problem(ABC):
         """An eigenvalue of G below this may be all rounding error, as when centring leaves nothing of K."""
         return 0.0
 
+    @property
+    def layout(self) -> Array:
+        """What x's rows stand for, where rounding has a say in it. A saved x needs the same."""
+        return np.empty(0, int)
+
     def rng(self, purpose: int) -> np.random.Generator:
         """A stream for each purpose, so that a resumed fit draws what the first one did."""
         return np.random.default_rng([self.seed, purpose])

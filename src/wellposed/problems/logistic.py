@@ -94,6 +94,7 @@ class LogisticProblem:
         self.squares, self.data, self.basis = squares, squares.data, squares.basis
         squares.raise_negligible_penalty()
         self.penalty = float(squares.penalty[0])
+        self.layout = squares.layout
         self.shape = (len(self.basis.kept) + 1, self.data.n_outputs)
 
     def slope(self, x: Array, *, rough: bool = False) -> Slope:

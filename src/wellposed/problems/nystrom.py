@@ -39,6 +39,10 @@ class NystromProblem(LearningProblem):
     def basis(self) -> Basis:
         return self.engine.basis(self.kernel, self.centers)
 
+    @property
+    def layout(self) -> Array:
+        return self.basis.kept
+
     @cached_property
     def scaled(self) -> Dataset:
         """The data as the solver sees it. Its weights have a mean of 1."""

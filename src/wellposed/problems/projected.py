@@ -28,6 +28,10 @@ class Interpolation(ExactProblem):
 class ProjectedProblem(NystromProblem):
     """x holds the centres' coefficients, with the intercept as a last row. No basis is ever made."""
 
+    @property
+    def layout(self) -> Array:
+        return np.empty(0, int)
+
     def zeros(self) -> Array:
         return np.zeros((self.centers.shape[0] + 1, self.data.n_outputs))
 

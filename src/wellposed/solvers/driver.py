@@ -53,8 +53,9 @@ def run(
     tol = DEFAULT_TOL if tol is None else tol
     max_iter = solver.default_max_iter if max_iter is None else max_iter
     n_iter, step = 0, start
-    if journal is not None and (saved := journal.load()) is not None:
-        n_iter, step = _resume(dict(saved), watch)
+    saved = {} if journal is None else dict(journal.load() or {})
+    if "layout" in saved and np.array_equal(saved.pop("layout"), problem.layout):
+        n_iter, step = _resume(saved, watch)
     iterates = solver.iterates(problem, step, tol)
     with progress_bar(type(solver).__name__, verbose) as report:
         while step is None or (step.error > tol and n_iter < max_iter and not (watch and watch.finished)):
@@ -68,7 +69,7 @@ def run(
             if watch is not None:
                 watch.observe(n_iter, step)
             if journal is not None:
-                journal.save(_snapshot(n_iter, step, watch))
+                journal.save(_snapshot(n_iter, step, watch) | {"layout": problem.layout})
             if report is not None:
                 done = math.log(max(step.error, 1e-300)) / math.log(max(min(tol, 0.5), 1e-300))
                 remark = f", error {step.error:.1e}" if step.error < math.inf else ""

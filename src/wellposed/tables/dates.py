@@ -13,6 +13,7 @@ DAY = 86_400
 # 01/02/2024: the only spelling that needs to be told which number is the day.
 UNORDERED = r"^\s*(\d{1,2})([/.-]) ?(\d{1,2})[/.-] ?(\d{4}|\d{2})\b"
 
+_MOST_YEARS = 14  # Last numbers farther apart than this may as well be the days of a month.
 _EPOCH = date(1970, 1, 1).toordinal()
 _EPOCH_AS_SERIAL = 25_569  # In a spreadsheet's count of days.
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -99,7 +100,8 @@ class Unordered(NamedTuple):
         if max(self.second) <= 12 and len(days) == len(self.third):  # The year may come first.
             if known == "ymd" or max(self.first) > 31:
                 return "ymd"
-            ends_like_a_day = max(days) >= 28 and len(days) > len(self.first)
+            spans_a_month = max(days) >= 28 and max(days) - min(days) > _MOST_YEARS
+            ends_like_a_day = spans_a_month and len(days) > len(self.first)
             if not known and ("-" in self.separators or ends_like_a_day):
                 return None
         if max(self.first) > 12:

@@ -23,13 +23,13 @@ MOST_JITTER = 1e-4
 
 
 class HostBasis(Basis):
-    def __init__(self, engine: "CpuEngine", kernel: Kernel, Z: Points) -> None:
+    def __init__(self, engine: "CpuEngine", kernel: Kernel, Z: Points, kept: Array | None) -> None:
         self._engine, self._kernel, self._threads = engine, kernel, engine.threads
-        self.kept, self.centers = np.arange(Z.shape[0]), Z
+        self.kept, self.centers = (np.arange(Z.shape[0]), Z) if kept is None else (kept, Z[kept])
         jitter = self._factorize()
         # A repeated centre leaves twice the jitter: its own, and its twin's.
         needed = self._factor.diagonal() ** 2 > 4 * jitter
-        if not needed.all():
+        if kept is None and not needed.all():
             self.kept = np.flatnonzero(needed) if needed.any() else self.kept[:1]
             self.centers = Z[self.kept]
             if not self._cut_out(np.flatnonzero(~needed), jitter):
@@ -110,15 +110,17 @@ class HostBasis(Basis):
         drawn, _ = data.draw(32, np.random.default_rng(0))
         origin = self._engine.matrix(self._kernel, data.X[drawn], self.centers, precision).dense().mean(0)
         K = self._engine.matrix(self._kernel, data.X, self.centers, precision)
+        roomy = self._engine.holds(2**26 * threads.count)
+        add_rows = partial(covariance.add_rows, gram, share, data, K, origin, roomy=roomy)
         if late := self._whitens_late(data.n_rows, precision, allowance):
-            sums = self.whiten(covariance.add_rows(gram, share, data, K, origin, lambda _: None))
+            sums = self.whiten(add_rows(lambda _: None))
             # The rows may spread far more widely than the centres suggested.
             if late := covariance.late_rounding(L, gram.diagonal(), threads) < 4 * allowance:
                 covariance.whiten_both_sides(L, gram, threads)
             else:
                 triangles.assign(gram, 0.0, threads)
         if not late:
-            sums = covariance.add_rows(gram, share, data, K, origin, self._whitener(spare, data.n_rows))
+            sums = add_rows(self._whitener(spare, data.n_rows))
         step, cross = sums[:, :1], sums[:, 1:]
         mean = step + self.whiten(origin[:, None])
         triangles.add_gram(gram, [step.astype(precision)], -share, threads)

@@ -13,7 +13,7 @@ from wellposed.engines.cpu.threads import Threads, add_up
 
 # Rows of features that are held at once, between their computation and their use.
 FEATURE_ROWS = 1536
-# With up to this many sums, each task makes its own. With more, the threads share one set.
+# With up to this many sums, each task makes its own. With more, or with little memory, they share a set.
 _FEW_SUMS = 2**19
 _CACHED_ENTRIES = 2**18
 
@@ -34,7 +34,14 @@ def whiten_both_sides(L: Array, G: Array, threads: Threads) -> None:
 
 
 def add_rows(
-    gram: Array, scale: float, data: Dataset, K: HostMatrix, origin: Array, whiten: Callable[[Array], None]
+    gram: Array,
+    scale: float,
+    data: Dataset,
+    K: HostMatrix,
+    origin: Array,
+    whiten: Callable[[Array], None],
+    *,
+    roomy: bool,
 ) -> Array:
     """With f = whiten(k − origin) for each row, add `scale` times the weighted mean of f fᵀ to `gram`.
 
@@ -58,7 +65,7 @@ def add_rows(
         F, U = features(rows)
         return F @ F.T, F @ U
 
-    if size * (size + data.n_outputs) <= _FEW_SUMS:
+    if size * (size + data.n_outputs) <= (_FEW_SUMS if roomy else _FEW_SUMS // 16):
         most = max(FEATURE_ROWS // 2, _CACHED_ENTRIES // (size + data.n_outputs + data.n_features))
         products, sums = add_up(threads.map(own_sums, threads.split(n, most, least=1 + 2**15 // size)))
         triangles.assign(gram, np.tril(gram) + scale / n * products, threads)

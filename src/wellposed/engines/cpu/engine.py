@@ -81,8 +81,8 @@ class CpuEngine(Engine):
     def expect(self, entries: int) -> None:
         self._compiles |= entries > COMPILE_ENTRIES
 
-    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:
-        return HostBasis(self, kernel, Z)
+    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False, kept: Array | None = None) -> Basis:
+        return HostBasis(self, kernel, Z, kept)
 
     def symmetric(self, matrix: Array) -> Symmetric:
         return HostSymmetric(matrix.T, self.threads, mirrored=True)

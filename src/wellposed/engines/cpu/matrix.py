@@ -50,8 +50,8 @@ class HostMatrix(KernelMatrix):
 
     def chunks(self, n_columns: int) -> list[slice]:
         """The rows of each task, for products with this many columns."""
-        # BLAS repacks V for every chunk, so chunks cannot be very short.
-        most = max(CHUNK_ENTRIES // max(self.shape[1], row_width(self.X), n_columns), 96)
+        # BLAS repacks V for every chunk, so chunks cannot be very short. Each output has several copies.
+        most = max(CHUNK_ENTRIES // max(self.shape[1], row_width(self.X), 6 * n_columns), 96)
         return self.threads.split(self.shape[0], most, least=1 + 2**16 // self.shape[1], multiple=24)
 
     def multiplier(self, V: Array | None, n_columns: int) -> Multiplier:

@@ -35,14 +35,21 @@ class CudaBasis(Basis):
     """
 
     def __init__(
-        self, engine: "CudaEngine", kernel: FormulaKernel, Z: Points, *, hurried: bool, compact: bool
+        self,
+        engine: "CudaEngine",
+        kernel: FormulaKernel,
+        Z: Points,
+        kept: Array | None,
+        *,
+        hurried: bool,
+        compact: bool,
     ) -> None:
         self._engine, self._card, self._kernel = engine, engine.card, kernel
-        self.kept, self.centers = np.arange(Z.shape[0]), Z
-        self._in_float64 = engine.centers(kernel, Z, np.float64)
+        self.kept, self.centers = (np.arange(Z.shape[0]), Z) if kept is None else (kept, Z[kept])
+        self._in_float64 = engine.centers(kernel, self.centers, np.float64)
         if not (hurried and self._float32_suffices()):
             least_jitter = compact * _STORAGE_ERROR * Z.shape[0]
-            if not (needed := self._factorize_exactly(least_jitter)).all():
+            if not (needed := self._factorize_exactly(least_jitter)).all() and kept is None:
                 self.kept = np.flatnonzero(needed) if needed.any() else self.kept[:1]
                 self.centers = Z[self.kept]
                 self._in_float64 = engine.centers(kernel, self.centers, np.float64)

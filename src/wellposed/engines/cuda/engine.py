@@ -46,13 +46,13 @@ class CudaEngine(Engine):
             )
         return CudaMatrix(self.centers(kernel, Z, precision), X, precision, cache_bytes)
 
-    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False) -> Basis:
+    def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False, kept: Array | None = None) -> Basis:
         if not isinstance(kernel, FormulaKernel):
-            return self.host.basis(kernel, Z, exact=exact)
+            return self.host.basis(kernel, Z, exact=exact, kept=kept)
         size = Z.shape[0]
         slow = not self.card.fast_float64 and size**3 / 3 * self.flop_seconds(np.float64) > _PATIENCE_SECONDS
         tight = not self._has_room_for_float64(size)
-        return CudaBasis(self, kernel, Z, hurried=slow and not exact, compact=tight and not exact)
+        return CudaBasis(self, kernel, Z, kept, hurried=slow and not exact, compact=tight and not exact)
 
     def symmetric(self, matrix: Array) -> Symmetric:
         def upload() -> Triangle:
