@@ -90,6 +90,6 @@ def test_a_solve_begins_again_if_rounding_has_kept_other_centres(tmp_path, monke
     with pytest.warns(ConvergenceWarning):
         KernelRegressor(Gaussian(1.0), max_iter=1, checkpoint=tmp_path / "state", **options).fit(X, y)
     basis = CpuEngine.basis
-    monkeypatch.setattr(CpuEngine, "basis", lambda *given: basis(*given, kept=np.arange(1, 60)))
+    monkeypatch.setattr(CpuEngine, "basis", lambda *given, **_: basis(*given, kept=np.arange(1, 60)))
     model = KernelRegressor(Gaussian(1.0), checkpoint=tmp_path / "state", **options).fit(X, y)
     assert abs(model.predict(X) - tikhonov(gaussian(1.0), X, y, 1e-5, X[1:60])(X)).max() < 2e-3

@@ -11,6 +11,7 @@ from tests.reference import gaussian, smooth_problem, tikhonov
 from wellposed import KernelClassifier, KernelRegressor, solve
 from wellposed.data.dataset import Dataset
 from wellposed.engines.cpu import CpuEngine, covariance
+from wellposed.engines.cpu.symmetric import eigenpairs
 from wellposed.engines.cpu.threads import Threads
 from wellposed.kernels import Gaussian, Linear, Polynomial
 from wellposed.problems.nystrom import NystromProblem
@@ -115,3 +116,14 @@ def test_a_task_may_use_the_threads_itself():
     threads = Threads(3)
     sums = threads.map(lambda i: sum(threads.map(lambda j: i * j, range(10))), range(20))
     assert list(sums) == [45 * i for i in range(20)]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 200])
+@pytest.mark.parametrize("least", [0, 0.7, 1e9])
+def test_only_the_wanted_eigenvectors_are_found(size, least):
+    factor = np.random.default_rng(size).standard_normal((size, 2 * size))
+    matrix = factor @ factor.T / size
+    (values, vectors), expected = eigenpairs(matrix.copy(), 1e-16, least), linalg.eigvalsh(matrix)
+    assert_allclose(values, expected[expected >= least])
+    assert_allclose(matrix @ vectors, vectors * values, atol=1e-12)
+    assert_allclose(vectors.T @ vectors, np.eye(len(values)), atol=1e-12)

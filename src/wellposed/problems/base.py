@@ -24,9 +24,9 @@ class Eigensystem(NamedTuple):
     rhs: Array  # In the basis of the vectors.
 
     @classmethod
-    def of(cls, G: Array, rhs: Array) -> "Eigensystem":
+    def of(cls, G: Array, rhs: Array, least: float = 0.0) -> "Eigensystem":
         """G is overwritten."""
-        values, vectors = eigenpairs(G, np.finfo(float).eps)
+        values, vectors = eigenpairs(G, np.finfo(float).eps, least)
         return cls(values, vectors, vectors.T @ rhs)
 
 
@@ -95,7 +95,8 @@ class Problem(ABC):
     def solve_directly(self) -> Array: ...
 
     @abstractmethod
-    def eigensystem(self) -> Eigensystem: ...
+    def eigensystem(self, least: float = 0.0) -> Eigensystem:
+        """It may leave out the eigenvalues below `least`."""
 
     @abstractmethod
     def batches(self) -> Batches: ...

@@ -80,8 +80,8 @@ class ExactProblem(LearningProblem):
         """Coefficients grow with the step, and must still cancel to some digits."""
         return 1e-6 * self.mean_diagonal
 
-    def eigensystem(self) -> Eigensystem:
-        return Eigensystem.of(self.dense(), self.rhs)
+    def eigensystem(self, least: float = 0.0) -> Eigensystem:
+        return Eigensystem.of(self.dense(), self.rhs, least)
 
     def batches(self) -> Batches:
         return ExactBatches(self)

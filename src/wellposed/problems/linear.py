@@ -85,7 +85,7 @@ class LinearProblem(Problem):
         errors = self.g - self.operator.forward(x)
         return squares(errors)
 
-    def eigensystem(self) -> Eigensystem:
+    def eigensystem(self, least: float = 0.0) -> Eigensystem:
         U, s, V = self.operator.svd
         return Eigensystem(s**2, V, s[:, None] * (U.T @ self.g))
 

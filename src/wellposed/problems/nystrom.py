@@ -142,10 +142,10 @@ class NystromProblem(LearningProblem):
         ):
             super().raise_negligible_penalty()
 
-    def eigensystem(self) -> Eigensystem:
+    def eigensystem(self, least: float = 0.0) -> Eigensystem:
         covariance = self.basis.covariance(self.scaled, np.float64, centered=self.fit_intercept)
         self._direct_mean = covariance.mean
-        return Eigensystem.of(covariance.matrix.dense(), covariance.cross)
+        return Eigensystem.of(covariance.matrix.dense(), covariance.cross, least)
 
     def batches(self) -> Batches:
         return NystromBatches(self)

@@ -15,7 +15,7 @@ class SpectralCutoff(Solver):
     """Invert the eigenvalues of at least λ and drop the rest: truncated SVD, or kernel PCA regression."""
 
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
-        values, vectors, rhs = problem.eigensystem()
+        values, vectors, rhs = problem.eigensystem(problem.penalty.min())
         yield Step(vectors @ ((values[:, None] >= problem.penalty) * rhs / values[:, None]), error=0.0)
 
 

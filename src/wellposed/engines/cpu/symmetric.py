@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
 from wellposed.data.columns import squares
 from wellposed.data.rows import Array
@@ -81,15 +82,32 @@ class HostSymmetric(Symmetric):
         return triangles.divide(self._lower, half, self._threads, transposed=True)
 
 
-def eigenpairs(matrix: Array, rounding: float) -> tuple[Array, Array]:
-    """Those above this share of the largest, and above the error that negative ones show. It overwrites."""
+def eigenpairs(matrix: Array, rounding: float, least: float = 0.0) -> tuple[Array, Array]:
+    """Those from `least` up that are above `rounding` of the largest, and the size of any negative one.
+
+    These are LAPACK's own steps, but only the wanted vectors are turned back. The matrix is overwritten.
+    """
     if not np.isfinite(matrix).all():
         raise ValueError(NOT_DEFINITE)
-    values, vectors = linalg.eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    work = int(lapack.dsytrd_lwork(len(matrix), lower=True)[0])
+    reflectors, diagonal, beside, scales, _ = lapack.dsytrd(
+        matrix.T, lower=True, lwork=work, overwrite_a=True
+    )
+    values, vectors = linalg.eigh_tridiagonal(diagonal, beside)
     if values[0] < -1e-5 * max(values[-1], 1e-9):
         raise ValueError(NOT_DEFINITE)
-    first = np.searchsorted(values, max(rounding * values[-1], -2 * values[0]), side="right")
-    return values[first:], vectors[:, first:]
+    wanted = (values >= least) & (values > max(rounding * values[-1], -2 * values[0]))
+    first = len(values) - np.count_nonzero(wanted)
+    values, vectors = values[first:], vectors[:, first:]
+    if len(values) and len(scales):
+        # The reflectors leave the first row alone. Moved one column on, they act on all rows without a copy.
+        for column in range(len(scales), 0, -1):
+            reflectors[:, column] = reflectors[:, column - 1]
+        work = 64 * (len(values) + 65)
+        vectors = lapack.dormqr(
+            "L", "N", reflectors, np.append(0.0, scales), vectors, work, overwrite_c=True
+        )[0]
+    return values, vectors
 
 
 def _solve_spectrally(matrix: Array, penalty: Array, B: Array) -> Array:
