@@ -13,7 +13,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.engines.cpu import CpuEngine, covariance
 from wellposed.engines.cpu.symmetric import eigenpairs
 from wellposed.engines.cpu.threads import Threads
-from wellposed.kernels import Gaussian, Linear, Polynomial
+from wellposed.kernels import Gaussian, Laplacian, Linear, Polynomial
 from wellposed.problems.nystrom import NystromProblem
 from wellposed.solvers import Falkon
 
@@ -127,3 +127,15 @@ def test_only_the_wanted_eigenvectors_are_found(size, least):
     assert_allclose(values, expected[expected >= least])
     assert_allclose(matrix @ vectors, vectors * values, atol=1e-12)
     assert_allclose(vectors.T @ vectors, np.eye(len(values)), atol=1e-12)
+
+
+@pytest.mark.parametrize("length", [30.0, 300.0])
+def test_centring_a_wide_kernel_leaves_a_float32_covariance_definite(length):
+    Z = smooth_problem(600, 8)[0]
+    basis, data = CpuEngine(2).basis(Laplacian(length), Z), Dataset(Z, Z[:, :1])
+    rough, exact = (
+        basis.covariance(data, precision, centered=True, center_share=1.0).matrix.dense()
+        for precision in (np.float32, np.float64)
+    )
+    scales = np.sqrt(exact.diagonal())
+    assert abs((rough - exact) / np.outer(scales, scales)).max() < 2e-6

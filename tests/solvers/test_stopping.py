@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import wellposed
 from tests.solvers import dense
-from wellposed import KernelRegressor
+from wellposed import KernelRegressor, solve
 from wellposed.kernels import Gaussian
 from wellposed.solvers import SGD, ConjugateGradient, Status
 from wellposed.solvers.stopping import Watch
@@ -151,3 +151,10 @@ def test_a_saved_model_keeps_its_solver_and_path(solver, tmp_path):
     assert (after.solver, after.status) == (before.solver, before.status)
     if before.path is not None:
         assert_array_equal(after.path.training_error, before.path.training_error)
+
+
+def test_chebyshev_survives_an_estimate_just_below_the_largest_eigenvalue(monkeypatch):
+    monkeypatch.setattr("wellposed.solvers.gradient.eigenvalue_bound", lambda *_: 0.994)
+    A = np.diag(np.linspace(0.1, 1, 50))
+    found = solve(A, np.ones(50), "chebyshev", max_iter=300).solution
+    assert np.linalg.norm(A @ found - 1) < 0.02

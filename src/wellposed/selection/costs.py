@@ -108,7 +108,7 @@ class _NystromCosts(_Costs):
         # Rows with much leverage slow the iteration, and a sample must be large to meet them. They show in
         # a few late pivots that stand far above the rest, and matter more with a small penalty.
         late = pivots[self.size // 2 :] + problem.typical_penalty * self.size
-        ridge = max(problem.typical_penalty * self.n / np.median(pivots[:8]), 1e-4)
+        ridge = max(problem.typical_penalty * self.n / np.median(pivots[:8]), 1e-7)
         self.tails = math.sqrt(late.mean() / np.median(late)) * ridge**-0.08
         # A penalty too small to tame the centres' weakest directions leaves each rare row an eigenvalue.
         weakest = max(problem.typical_penalty, pivots.min()) / pivots.max()
@@ -134,6 +134,8 @@ class _NystromCosts(_Costs):
         # The constants are fitted to iteration counts on synthetic data of many kinds, with many kernels.
         doubt = size / (size + rows) * (1 - rows / self.n)
         iterations = self.digits * (0.5 + 2.6 * self.tails * doubt) * self.unruly if rows < self.n else 1
+        if rows == 0:  # Centres that were given or selected may be nothing like the rows.
+            iterations *= 1.5
         setup = self._covariance(rows, precision, PRECONDITIONER_ALLOWANCE)
         setup += self.flops(size**3 / 2 * (rows > 0))  # Converting or inverting the factor.
         return (

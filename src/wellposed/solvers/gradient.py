@@ -55,7 +55,7 @@ class _Gradient(Solver):
             following = problem.rhs - problem.regularized(x)
             residual, change = following, following - residual
             eigenvalue = _eigenvalue_met(move, change, first)
-            if step_size * eigenvalue > 1.01 * self.stable_below:
+            if step_size * eigenvalue > (1.001 if is_auto(self.step_size) else 1.01) * self.stable_below:
                 if not is_auto(self.step_size):
                     raise Diverged(
                         f"{self} diverges: the operator has an eigenvalue of at least {eigenvalue:.3g}, so "
@@ -74,7 +74,8 @@ class _Gradient(Solver):
             return float(self.step_size)
         bound = eigenvalue_bound(problem.apply, len(problem.rhs), problem.rng(10)) + problem.penalty.max()
         bound = max(bound, problem.least_eigenvalue_bound, least_curvature(problem))
-        return 1 / bound if bound > 0 else 1.0
+        # Among close eigenvalues, the estimate may settle on one a little below the largest.
+        return min(1.0, 0.95 * self.stable_below) / bound if bound > 0 else 1.0
 
 
 def _eigenvalue_met(move: Array, change: Array, first: Array) -> float:

@@ -91,11 +91,9 @@ class HostBasis(Basis):
         if center_share < 1:
             mean, cross = self._add_rows(gram, spare, 1 - center_share, data, centered, allowance)
         if center_share > 0:
-            center_mean = covariance.add_centers(gram, center_share, self._factor, precision, threads)
+            covariance.add_centers(gram, center_share, self._factor, threads, centered=centered)
         if gram is not C:
             triangles.assign(C, gram, threads)
-        if center_share > 0 and centered:
-            triangles.add_gram(C, [center_mean[:, None]], -center_share, threads)
         matrix = HostSymmetric(C, threads, mirrored=False, rounding=float(np.finfo(precision).eps))
         if C is self._spare:
             self._borrower = weakref.ref(matrix)

@@ -6,7 +6,6 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, slices
-from wellposed.engines.base import Precision
 from wellposed.engines.cpu import lapack, triangles
 from wellposed.engines.cpu.matrix import HostMatrix
 from wellposed.engines.cpu.threads import Threads, add_up
@@ -91,19 +90,22 @@ def _add_products(sums: Array, parts: list[tuple[Array, Array]], threads: Thread
     threads.run(add, threads.split(len(sums), 4096))
 
 
-def add_centers(gram: Array, scale: float, L: Array, precision: Precision, threads: Threads) -> Array:
-    """Add `scale` times the mean of φ φᵀ over the centres, whose features are L's rows. Gives their mean."""
+def add_centers(gram: Array, scale: float, L: Array, threads: Threads, *, centered: bool) -> None:
+    """Add `scale` times the covariance of φ over the centres, whose features are L's rows."""
+    size, tiles = len(L), slices(len(L), 256)
+    # The first features may be nearly constant. Their mean comes out before anything is rounded.
+    origin, total = np.tril(L[:, tiles[0]]).mean(axis=0) * centered, np.zeros(size)
 
     def features(tile: slice) -> Array:
-        F = L[tile, : tile.stop].astype(precision)
-        np.copyto(F[:, tile], np.tril(F[:, tile]))
+        F = L[tile, : tile.stop].astype(gram.dtype)
+        F[:, tile] = np.tril(F[:, tile])
+        F[:, tiles[0]] = np.tril(L[tile, tiles[0]], tile.start) - origin
         return F.T
 
-    size, tiles = len(L), slices(len(L), 256)
-    total = np.zeros(size)
     for group in slices(len(tiles), FEATURE_ROWS // 256):
         parts = list(threads.map(features, tiles[group]))
         triangles.add_gram(gram, parts, scale / size, threads)
         for F in parts:
             total[: len(F)] += F.sum(axis=1, dtype=float)
-    return total / size
+    if centered:
+        triangles.add_gram(gram, [(total[:, None] / size).astype(gram.dtype)], -scale, threads)
