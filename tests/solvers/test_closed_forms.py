@@ -54,7 +54,8 @@ def test_gradient_methods(case, solver, formula, t):
 @pytest.mark.parametrize("solver", [Landweber(), Chebyshev(), Nesterov(), SGD(batch_size=90)], ids=repr)
 def test_the_automatic_step_is_just_below_the_limit(case, solver):
     step_size = case.fit(solver, max_iter=1, early_stopping=False).result_.solver.step_size
-    assert 0.97 < step_size * np.linalg.eigvalsh(case.system()[0])[-1] <= 1
+    most = 0.95 if isinstance(solver, Chebyshev) else 1  # Only it diverges just above 1.
+    assert 0.97 * most < step_size * np.linalg.eigvalsh(case.system()[0])[-1] <= most
 
 
 @pytest.mark.parametrize("penalty", [1e-2, 1e-6])
