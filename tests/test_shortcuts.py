@@ -139,3 +139,15 @@ def test_centring_a_wide_kernel_leaves_a_float32_covariance_definite(length):
     )
     scales = np.sqrt(exact.diagonal())
     assert abs((rough - exact) / np.outer(scales, scales)).max() < 2e-6
+
+
+def test_rounding_averages_out_over_few_rows_if_few_have_most_of_the_weight():
+    (X, y), weights = smooth_problem(9000), np.where(np.arange(9000) % 30, 1e-9, 1.0)
+    excesses = []
+    for data in (Dataset(X, y[:, None], weights), Dataset(X[::30], y[::30, None])):
+        problem = NystromProblem(data, Laplacian(20.0), X[:200], 1e-7, CpuEngine())
+        problem.engine.expect(2**40)
+        problem.precision = np.float32
+        x = problem.solve_directly()
+        excesses.append(problem.rounding_excess(x, problem.preconditioner(9000))[0])
+    assert 0.3 < excesses[0] / excesses[1] < 3

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from wellposed.data.columns import dots
+from wellposed.data.columns import dots, squares
 from wellposed.data.dataset import Dataset, Moments
-from wellposed.data.rows import Array, Mapped, Rows
+from wellposed.data.rows import Array, Mapped, Rows, blocks
 from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback, Symmetric
 from wellposed.problems.base import Batches, Eigensystem, Origin
 from wellposed.problems.batches import NystromBatches
@@ -210,7 +210,15 @@ class NystromProblem(LearningProblem):
         shared = dots(first, precondition(second))
         differing = dots(first - second, precondition(first - second)) / 2
         # Over only a few coordinates, these sums may be far too small by chance.
-        return (abs(shared) + differing * rows / self.data.n_rows) * (1 + 64 / len(x))
+        return (abs(shared) + differing * rows / self._effective_rows) * (1 + 64 / len(x))
+
+    @cached_property
+    def _effective_rows(self) -> float:
+        """The number of equal rows over which errors would average out as well as over these."""
+        data = self.scaled
+        if data.weights is None:
+            return data.n_rows
+        return data.n_rows**2 / sum(float(squares(data.row_weights(rows))) for rows in blocks(data.Y))
 
     def _gradient_error(self, probe: Dataset, x: Array) -> Array:
         """What float32 adds to the gradient over a few rows, in the pass at the origin and those since."""
