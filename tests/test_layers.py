@@ -17,6 +17,7 @@ LAYERS = [
     {"problems"},
     {"cluster"},
     {"engines"},
+    {"losses"},
     {"kernels"},
     {"data"},
     {"alerts", "atomic", "memory", "parameters"},

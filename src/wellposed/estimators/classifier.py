@@ -15,7 +15,7 @@ from wellposed.estimators.inputs import check_inputs, check_labels, check_weight
 from wellposed.estimators.labels import codes_of, find_classes, signed_targets, with_class_weights
 from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
-from wellposed.problems.logistic import class_scores
+from wellposed.losses.logistic import class_scores
 from wellposed.selection.calibration import Calibration
 from wellposed.selection.tuning import Tuned
 

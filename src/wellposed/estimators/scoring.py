@@ -11,7 +11,7 @@ from sklearn.metrics import get_scorer
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
-from wellposed.problems.logistic import class_scores
+from wellposed.losses.logistic import class_scores
 from wellposed.selection.calibration import Calibration
 
 

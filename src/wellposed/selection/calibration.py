@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
-from wellposed.problems.logistic import class_scores, log_softmax
+from wellposed.losses.logistic import class_scores, log_softmax
 
 # A least-squares score estimates 2p − 1, so its link to log p bends most near −1.
 _KNOTS = np.array([-1.3, -1.05, -0.95, -0.85, -0.7, -0.4, 0.0, 0.5, 1.0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
-from wellposed.problems.logistic import log_losses
+from wellposed.losses.logistic import log_losses
 from wellposed.selection.settings import Settings
 from wellposed.selection.surface import Candidate
 from wellposed.selection.trials import Outcome, Trials

@@ -1,0 +1,1 @@
+"""Losses: what a fit pays for each prediction."""
