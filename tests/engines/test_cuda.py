@@ -16,7 +16,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Mapped
 from wellposed.engines import cuda, select_engine
 from wellposed.engines.cuda.tensors import TensorRows, like
-from wellposed.kernels import Gaussian, formulas
+from wellposed.kernels import Gaussian, Linear, formulas
 from wellposed.kernels.formulas import Formula
 
 torch = pytest.importorskip("torch")
@@ -35,6 +35,30 @@ def test_split_halves_are_as_good_as_float32(gpu, n_features):
     exact = gram(kernel, X, Z) @ normal(256, 1)
     error = gpu.matrix(kernel, X, Z, np.float32).product(normal(256, 1)) - exact
     assert np.linalg.norm(error) < 2e-6 * np.linalg.norm(exact)
+
+
+@pytest.fixture
+def truncating_gpu(gpu, monkeypatch):
+    """The interpreter adds as tensor cores do: it cuts the sum to 24 bits after every 16 products."""
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    def dot(_, a, b, start, *options):
+        total = start.data.astype(float)
+        for k in range(0, len(b.data), 16):
+            total += a.data[:, k : k + 16].astype(float) @ b.data[k : k + 16].astype(float)
+            total = (total.view(np.int64) >> 29 << 29).view(float)
+        return TensorHandle(total.astype(np.float32), start.dtype.scalar)
+
+    monkeypatch.setattr(InterpreterBuilder, "create_dot", dot)
+    return gpu
+
+
+@pytest.mark.parametrize("kernel", [Gaussian(), Linear()], ids=repr)
+def test_truncation_does_not_grow_with_the_number_of_features(truncating_gpu, kernel):
+    Z = normal(30, 2000)
+    Z *= 6 / np.linalg.norm(Z, axis=1, keepdims=True)
+    K = truncating_gpu.matrix(kernel, Z, Z, np.float32).dense()
+    assert_close(K, gram(kernel, Z, Z), 2e-5 if isinstance(kernel, Gaussian) else 1e-6)
 
 
 def with_every_operation(r2, m):

@@ -45,11 +45,17 @@ def _statistic(
     if METHOD == "looped":
         a = A + rows[:, None] * width + tl.arange(0, K0)[None, :]
         b = B + cols[None, :] * width + tl.arange(0, K0)[:, None]
-        total = tl.zeros([BM, BN], tl.float32)
-        for _ in range(0, width, K0):
-            total = tl.dot(tl.load(a), tl.load(b), total)
+        total, part = tl.zeros([BM, BN], tl.float32), tl.zeros([BM, BN], tl.float32)
+        for done in range(K0, width + K0, K0):
+            part = tl.dot(tl.load(a), tl.load(b), part)
+            # Tensor cores truncate their running sum (Fasi et al. 2021), so its error grows with its
+            # length. They add only 128 products in a row; float32 arithmetic, which rounds, does the rest.
+            if done % 128 == 0:
+                total += part
+                part = tl.zeros([BM, BN], tl.float32)
             a += K0
             b += K0
+        total += part
     else:
         total = tl.zeros([BM, BN], A.dtype.element_ty)
         for _ in range(width):
