@@ -11,8 +11,8 @@ from scipy import sparse
 from wellposed.kernels import Gaussian, Laplacian, Matern, builtin
 from wellposed.kernels.base import FormulaKernel
 from wellposed.selection.descent import FEW_ROWS, Descent
-from wellposed.selection.judge import WORTHWHILE, Judge, Verdict
 from wellposed.selection.surface import Candidate
+from wellposed.selection.validator import WORTHWHILE, Score, Validator
 
 _MOST_MAPPED_FEATURES = 300
 _MOST_CITYBLOCK_FEATURES = 300
@@ -26,13 +26,13 @@ class Tournament:
     """Each challenger starts from the best so far, and a more flexible one must win clearly."""
 
     descent: Descent
-    judge: Judge
+    validator: Validator
     # Whether the descent has seen the rows that judge it.
     overlaps: bool
-    tell: Callable[[Verdict], None]
-    best: Verdict = dataclasses.field(init=False)
+    tell: Callable[[Score], None]
+    best: Score = dataclasses.field(init=False)
 
-    def run(self, name: str, lengths: list[Any]) -> Verdict:
+    def run(self, name: str, lengths: list[Any]) -> Score:
         sample = self.descent.sample
         n, d, few = sample.n_rows, sample.n_features, sample.n_rows <= FEW_ROWS
         family = builtin.BY_NAME.get(name, Matern)
@@ -71,36 +71,36 @@ class Tournament:
         for start in starts[: 1 if self.overlaps else 2]:
             self._challenge(_in_family(start, Laplacian(p=1), 2 * d**0.5), effort=0.6, margin=1.0)
 
-    def stretch(self, start: Verdict) -> Verdict:
+    def stretch(self, start: Score) -> Score:
         """Move all the lengths while the held-out rows gain by it, since they can differ from the others."""
-        best, weigh = start, self.judge if self.judge.fixed_ridge else self.judge.path
+        best, weigh = start, self.validator if self.validator.fixed_ridge else self.validator.path
         for factor in (2.0, 0.5):
             for _ in range(_MOST_STRETCHES):
                 if time.monotonic() > self.descent.deadline:
                     break
-                self.tell(verdict := weigh(best.candidate.stretched(factor)))
-                if not self.judge.prefers(verdict, best, margin=0.5, handicap=WORTHWHILE):
+                self.tell(score := weigh(best.candidate.stretched(factor)))
+                if not self.validator.prefers(score, best, margin=0.5, handicap=WORTHWHILE):
                     break
-                best = verdict
+                best = score
             if best is not start:
                 break
         return best
 
-    def _try(self, start: Candidate, effort: float = 1.0) -> Verdict:
-        self.tell(verdict := self.judge(self.descent.refine(start, effort)))
-        return verdict
+    def _try(self, start: Candidate, effort: float = 1.0) -> Score:
+        self.tell(score := self.validator(self.descent.refine(start, effort)))
+        return score
 
     def _challenge(self, start: Candidate, effort: float = 1.0, margin: float = 0.0) -> Candidate:
         if time.monotonic() > self.descent.deadline:
             return start
-        verdict = self._try(start, effort)
+        score = self._try(start, effort)
         added = self._n_parameters(start) - self._n_parameters(self.best.candidate)
         # Akaike's correction, for parameters that were fitted to the judges themselves.
         sample = self.descent.sample
         handicap = np.exp(self.overlaps * 1.5 * added / sample.n_rows / sample.n_outputs**0.5)
-        if self.judge.prefers(verdict, self.best, max(margin, 0.5 * (added > 0)), handicap):
-            self.best = verdict
-        return verdict.candidate
+        if self.validator.prefers(score, self.best, max(margin, 0.5 * (added > 0)), handicap):
+            self.best = score
+        return score.candidate
 
     def _n_parameters(self, candidate: Candidate) -> int:
         d = self.descent.sample.n_features

@@ -16,13 +16,13 @@ from wellposed.problems.posterior import MOST_LINEAR_FEATURES
 from wellposed.selection.centers import Request, Residuals, Selector, Uniform, axes, uniform_centers
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.families import Tournament
-from wellposed.selection.judge import WORTHWHILE, Judge, Verdict
 from wellposed.selection.samples import Sample, read_sample
 from wellposed.selection.scales import dot_kernels, scalings
 from wellposed.selection.settings import Settings
 from wellposed.selection.sizes import sample_rows
 from wellposed.selection.surface import Candidate
 from wellposed.selection.trials import Fold, HoldOut, LeaveOneOut, LogisticHoldOut, Trials
+from wellposed.selection.validator import WORTHWHILE, Score, Validator
 
 _ROWS_PER_CENTER = 12
 _LEAST_SAMPLE = 10_000
@@ -63,53 +63,53 @@ class Search:
             kernel = builtin.BY_NAME.get(kernel, Matern)(scalings(sample.rows.X, sample.spreads)[0])
         return Candidate(kernel, self.given_ridge or 0.01 * sample.size_of(kernel))
 
-    def run(self) -> Verdict:
+    def run(self) -> Score:
         kernel, sample = self.settings.kernel, self.sample
         if isinstance(kernel, Kernel):
             return self._with_best_ridge(kernel)
         if kernel in _DOT_FAMILIES:
-            verdicts = map(self._with_best_ridge, dot_kernels(kernel, sample.rows.X, sample.spreads))
-            return min(verdicts, key=lambda verdict: verdict.error)
-        tournament = Tournament(self._descent(), self.judge, overlaps=sample.is_small, tell=self._tell)
+            scores = map(self._with_best_ridge, dot_kernels(kernel, sample.rows.X, sample.spreads))
+            return min(scores, key=lambda score: score.error)
+        tournament = Tournament(self._descent(), self.validator, overlaps=sample.is_small, tell=self._tell)
         best = tournament.run(kernel, scalings(sample.rows.X, sample.spreads))
         if len(best.ridges) == 1 and self.given_ridge is None:
-            self._tell(best := self.judge.path(best.candidate))
+            self._tell(best := self.validator.path(best.candidate))
         # The descent's own criterion says less about the right length in these cases.
         unusual = sample.has_users_split or self.settings.scoring or not self.settings.fit_intercept
         if unusual or (sample.spreads is None and not sample.is_small):
             return tournament.stretch(best)
         return best
 
-    def logistic_path(self, candidate: Candidate) -> tuple[Verdict, Dataset]:
+    def logistic_path(self, candidate: Candidate) -> tuple[Score, Dataset]:
         """The best ridge for the logistic loss, and the rows that chose it."""
         trials = LogisticHoldOut(self._folds(min(self.trial_count, 2048)), self.settings, self.engine)
-        judge = Judge(trials, self.settings, self.sample.units, fixed_ridge=False)
+        validator = Validator(trials, self.settings, self.sample.units, fixed_ridge=False)
         # The logistic loss is flatter than the squared, and wants a smaller ridge.
         ridge = max(candidate.ridge, 0.01 * self.sample.size_of(candidate.kernel)) / 16
-        return judge.path(candidate._replace(ridge=ridge)), trials.held_out
+        return validator.path(candidate._replace(ridge=ridge)), trials.held_out
 
-    def place_centers(self, verdict: Verdict) -> tuple[Verdict, Selector]:
+    def place_centers(self, score: Score) -> tuple[Score, Selector]:
         """Move the centres to where the fit is bad, if that helps, and drop those that would gain nothing."""
-        selector: Selector = Residuals(model=verdict.outcome.models[verdict.chosen], errors=self.judge.errors)
-        moved = self._with_centers(verdict, selector, self.trial_count)
-        if self.judge.prefers(moved, verdict, margin=1.0, handicap=WORTHWHILE):
+        selector: Selector = Residuals(model=score.outcome.models[score.chosen], errors=self.validator.errors)
+        moved = self._with_centers(score, selector, self.trial_count)
+        if self.validator.prefers(moved, score, margin=1.0, handicap=WORTHWHILE):
             return moved, dataclasses.replace(selector, count=self.count)
-        fewer = self._with_centers(verdict, Uniform(), self.trial_count // 2)
-        gains = fewer.error - verdict.error >= (WORTHWHILE - 1) * abs(verdict.error)
+        fewer = self._with_centers(score, Uniform(), self.trial_count // 2)
+        gains = fewer.error - score.error >= (WORTHWHILE - 1) * abs(score.error)
         worth_all = gains or self.count < 2 * self.trial_count
-        return verdict, Uniform(self.count if worth_all else self.trial_count)
+        return score, Uniform(self.count if worth_all else self.trial_count)
 
-    def _with_centers(self, verdict: Verdict, selector: Selector, count: int) -> Verdict:
+    def _with_centers(self, score: Score, selector: Selector, count: int) -> Score:
         rng = np.random.default_rng(self.settings.seed)
-        request = Request(count, verdict.candidate.kernel, 0.0, self.engine, rng)
+        request = Request(count, score.candidate.kernel, 0.0, self.engine, rng)
         folds = [Fold(rows, held, selector.select(rows, request)) for rows, held in self.sample.splits]
-        trials = HoldOut(folds, self.judge.settings, self.engine)
-        verdict = dataclasses.replace(self.judge, trials=trials, fixed_ridge=True)(verdict.candidate)
-        self._tell(verdict, f", {count} centres by {type(selector).__name__}")
-        return verdict
+        trials = HoldOut(folds, self.validator.settings, self.engine)
+        score = dataclasses.replace(self.validator, trials=trials, fixed_ridge=True)(score.candidate)
+        self._tell(score, f", {count} centres by {type(selector).__name__}")
+        return score
 
     @cached_property
-    def judge(self) -> Judge:
+    def validator(self) -> Validator:
         squared = dataclasses.replace(self.settings, loss="squared")
         nearly_exact = self.sample.is_small and self.count >= self.sample.rows.n_rows / 2
         trials: Trials
@@ -117,7 +117,7 @@ class Search:
             trials = LeaveOneOut(self.sample.rows, self.settings.fit_intercept)
         else:
             trials = HoldOut(self._folds(self.trial_count), squared, self.engine)
-        return Judge(trials, squared, self.sample.units, fixed_ridge=self.given_ridge is not None)
+        return Validator(trials, squared, self.sample.units, fixed_ridge=self.given_ridge is not None)
 
     @property
     def _on_axes(self) -> bool:
@@ -153,36 +153,36 @@ class Search:
         reached = solver.resolution(self.settings.max_iter or solver.default_max_iter)
         return float(np.clip(3 * reached * self.sample.effective_rows, 0.03, 10))
 
-    def _with_best_ridge(self, kernel: Kernel) -> Verdict:
+    def _with_best_ridge(self, kernel: Kernel) -> Score:
         if self.given_ridge is not None:
-            return self.judge(Candidate(kernel, self.given_ridge))
+            return self.validator(Candidate(kernel, self.given_ridge))
         size = self.sample.size_of(kernel)
         if self._on_axes and isinstance(kernel, Linear):
-            verdict = self._linear_path(kernel, size)
+            score = self._linear_path(kernel, size)
         else:
-            verdict = self.judge.path(self._first_guess(kernel, size), size)
-        self._tell(verdict)
-        return verdict
+            score = self.validator.path(self._first_guess(kernel, size), size)
+        self._tell(score)
+        return score
 
-    def _linear_path(self, kernel: Linear, size: float) -> Verdict:
+    def _linear_path(self, kernel: Linear, size: float) -> Score:
         """The best ridge may be set by any feature's variance, down to the least."""
         variances = kernel.embed(self.sample.rows.X[:]).var(axis=0)
         decades = max(0.0, math.log10(size / np.min(variances, where=variances > 0, initial=size)))
         sizes = size * 10.0 ** -np.arange(0, min(decades, 30) + 1, 4)
-        verdicts = (self.judge.path(Candidate(kernel, 0.1 * each), each) for each in sizes)
-        return min(verdicts, key=lambda verdict: verdict.error)
+        scores = (self.validator.path(Candidate(kernel, 0.1 * each), each) for each in sizes)
+        return min(scores, key=lambda score: score.error)
 
     def _first_guess(self, kernel: Kernel, size: float) -> Candidate:
         """Where each ridge is costly to try, the path starts from the best one for a few rows."""
         candidate = Candidate(kernel, 0.1 * size)
-        if self.judge.trials.spectral:
+        if self.validator.trials.spectral:
             return candidate
         rows = read_sample(self.sample.rows, FEW_ROWS, self.sample.rng)
-        quick = dataclasses.replace(self.judge, trials=LeaveOneOut(rows, self.settings.fit_intercept))
+        quick = dataclasses.replace(self.validator, trials=LeaveOneOut(rows, self.settings.fit_intercept))
         return quick.path(candidate, size).candidate
 
-    def _tell(self, verdict: Verdict, remark: str = "") -> None:
+    def _tell(self, score: Score, remark: str = "") -> None:
         if self.settings.verbose:
-            penalty = verdict.candidate.ridge / self.sample.effective_rows
-            line = f"Search: {verdict.candidate}{remark}, penalty {penalty:.1e}: error {verdict.error:.4g}"
+            penalty = score.candidate.ridge / self.sample.effective_rows
+            line = f"Search: {score.candidate}{remark}, penalty {penalty:.1e}: error {score.error:.4g}"
             print(line, file=sys.stderr)

@@ -17,13 +17,13 @@ from wellposed.parameters import is_auto, is_count
 from wellposed.problems.posterior import MOST_LINEAR_FEATURES
 from wellposed.selection.centers import Request, Selector, Uniform, axes
 from wellposed.selection.costs import check_centers_fit
-from wellposed.selection.judge import Verdict
 from wellposed.selection.search import Search
 from wellposed.selection.settings import Settings, needs_factor
 from wellposed.selection.sizes import affordable_count, check_search_fits, given_count, rows_with_weight
 from wellposed.selection.stopping import Stopping
 from wellposed.selection.trials import SPECTRAL_SIZE
 from wellposed.selection.validation import hold_out
+from wellposed.selection.validator import Score
 from wellposed.solvers import Path
 
 _TRIAL_CENTERS = 4096
@@ -86,27 +86,27 @@ def _search(search: Search, stops_early: bool) -> tuple[Tuned, int]:
         kernel, ridge, _ = search.guess()
         return Tuned(_decided(settings, kernel, ridge / rows)), count
 
-    # `verdict` has the path of ridges, and `final` is the trial most like the fit to come.
-    verdict = final = search.run()
-    held_out = search.judge.trials.held_out
-    path = _path(verdict, held_out, rows, "squared")
-    if not stops_early and _may_place_centers(search, verdict):
-        final, selector = search.place_centers(verdict)
+    # `score` has the path of ridges, and `final` is the trial most like the fit to come.
+    score = final = search.run()
+    held_out = search.validator.trials.held_out
+    path = _path(score, held_out, rows, "squared")
+    if not stops_early and _may_place_centers(search, score):
+        final, selector = search.place_centers(score)
         settings, count = dataclasses.replace(settings, centers=selector), int(selector.count)
     if settings.loss == "logistic" and is_auto(settings.penalty):
-        verdict, held_out = search.logistic_path(verdict.candidate)
-        final, path = verdict, _path(verdict, held_out, rows, "logistic")
+        score, held_out = search.logistic_path(score.candidate)
+        final, path = score, _path(score, held_out, rows, "logistic")
 
-    places = _ridge_places(search, verdict, count)
-    ridges = verdict.ridges[places]
+    places = _ridge_places(search, score, count)
+    ridges = score.ridges[places]
     penalty: float | Array
     if np.ptp(places):
-        predictions = verdict.outcome.predictions[places, :, np.arange(len(places))].T
-        penalty, variances = ridges / rows, verdict.outcome.variances
+        predictions = score.outcome.predictions[places, :, np.arange(len(places))].T
+        penalty, variances = ridges / rows, score.outcome.variances
     else:
         predictions = final.predictions
         penalty, variances = float(ridges[0] / rows), final.outcome.variances
-    settings = _decided(settings, verdict.candidate.kernel, penalty)
+    settings = _decided(settings, score.candidate.kernel, penalty)
     return Tuned(settings, path, final.error, held_out, predictions, ridges, variances, rows), count
 
 
@@ -116,35 +116,35 @@ def _decided(settings: Settings, kernel: Kernel, penalty: float | Array) -> Sett
     return dataclasses.replace(settings, kernel=kernel, penalty=penalty)
 
 
-def _may_place_centers(search: Search, verdict: Verdict) -> bool:
+def _may_place_centers(search: Search, score: Score) -> bool:
     return (
         is_auto(search.settings.centers)
         and search.trial_count < search.count < search.n_rows
-        and bool(verdict.outcome.models)
-        and not isinstance(verdict.candidate.kernel, Linear)
+        and bool(score.outcome.models)
+        and not isinstance(score.candidate.kernel, Linear)
         and time.monotonic() < search.deadline
     )
 
 
-def _ridge_places(search: Search, verdict: Verdict, count: int) -> Array:
-    """For each output, the place of its ridge on the verdict's path."""
+def _ridge_places(search: Search, score: Score, count: int) -> Array:
+    """For each output, the place of its ridge on the score's path."""
     settings, n_outputs = search.settings, search.data.n_outputs
     # Different penalties make a direct solve take an eigendecomposition.
     separable = count <= SPECTRAL_SIZE or search.n_rows >= 3 * count
     if separable and n_outputs > 1 and not (settings.classifies or settings.scoring):
-        return search.judge.ridge_for_each_output(verdict)
-    return np.full(n_outputs, verdict.chosen)
+        return search.validator.ridge_for_each_output(score)
+    return np.full(n_outputs, score.chosen)
 
 
-def _path(verdict: Verdict, held_out: Dataset, rows: float, loss: str) -> Path | None:
-    if len(verdict.ridges) == 1:
+def _path(score: Score, held_out: Dataset, rows: float, loss: str) -> Path | None:
+    if len(score.ridges) == 1:
         return None
     if loss == "logistic":
-        losses = np.average(verdict.losses[..., 0], axis=1, weights=held_out.row_weights())
-        return Path("penalty", verdict.ridges / rows, validation_error=losses)
-    squares = np.mean((verdict.outcome.predictions - held_out.targets()) ** 2, axis=2)
+        losses = np.average(score.losses[..., 0], axis=1, weights=held_out.row_weights())
+        return Path("penalty", score.ridges / rows, validation_error=losses)
+    squares = np.mean((score.outcome.predictions - held_out.targets()) ** 2, axis=2)
     validation_error = np.average(squares, axis=1, weights=held_out.row_weights())
-    return Path("penalty", verdict.ridges / rows, verdict.outcome.training_error, validation_error)
+    return Path("penalty", score.ridges / rows, score.outcome.training_error, validation_error)
 
 
 def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine: Engine) -> Points | str:

@@ -20,7 +20,7 @@ _MOST_EXTENSIONS = 2
 WORTHWHILE = 1.003
 
 
-class Verdict(NamedTuple):
+class Score(NamedTuple):
     candidate: Candidate  # With the ridge that was chosen.
     ridges: Array
     outcome: Outcome
@@ -38,45 +38,43 @@ class Verdict(NamedTuple):
 
 
 @dataclass
-class Judge:
+class Validator:
     trials: Trials
     settings: Settings
     units: Array  # The size of each output.
     fixed_ridge: bool
 
-    def __call__(self, candidate: Candidate) -> Verdict:
+    def __call__(self, candidate: Candidate) -> Score:
         """The candidate at its own ridge, or at the best if that costs no more."""
         if self.trials.spectral and self.trials.held_out.n_rows <= 1000 and not self.fixed_ridge:
             return self.path(candidate)
         return self._weigh(candidate, np.array([candidate.ridge]))
 
-    def path(self, candidate: Candidate, size: float = 1.0) -> Verdict:
+    def path(self, candidate: Candidate, size: float = 1.0) -> Score:
         """The candidate at the best of many ridges. `size` is that of the kernel's values."""
         if self.trials.spectral:
             step = 1 + self.trials.held_out.n_outputs // 50
             return self._weigh(candidate, np.union1d(size * _WIDE_PATH[::step], candidate.ridge))
         for _ in range(1 + _MOST_EXTENSIONS):
-            verdict = self._weigh(candidate, candidate.ridge * _NARROW_PATH)
-            candidate = verdict.candidate
-            if _gain_at_end(verdict) <= (WORTHWHILE - 1) * abs(verdict.error):
+            score = self._weigh(candidate, candidate.ridge * _NARROW_PATH)
+            candidate = score.candidate
+            if _gain_at_end(score) <= (WORTHWHILE - 1) * abs(score.error):
                 break
-        return verdict
+        return score
 
-    def prefers(
-        self, challenger: Verdict, holder: Verdict, margin: float = 0.0, handicap: float = 1.0
-    ) -> bool:
+    def prefers(self, challenger: Score, holder: Score, margin: float = 0.0, handicap: float = 1.0) -> bool:
         """Whether the challenger is better by `margin` standard errors, with its losses times `handicap`."""
         if self.settings.scoring is not None and challenger.error != holder.error:
             return challenger.error < holder.error
-        new, old = (verdict.losses[verdict.chosen].mean(axis=1) for verdict in (challenger, holder))
+        new, old = (score.losses[score.chosen].mean(axis=1) for score in (challenger, holder))
         return self._significant(old - handicap * new, margin)
 
-    def ridge_for_each_output(self, verdict: Verdict) -> Array:
+    def ridge_for_each_output(self, score: Score) -> Array:
         """The place of each output's ridge: the shared one, unless another is clearly better for it."""
-        places = np.full(verdict.losses.shape[2], verdict.chosen)
-        for output, losses in enumerate(verdict.losses.transpose(2, 0, 1)):
+        places = np.full(score.losses.shape[2], score.chosen)
+        for output, losses in enumerate(score.losses.transpose(2, 0, 1)):
             best = np.argmin(losses @ self._shares)
-            if self._significant(losses[verdict.chosen] - losses[best], margin=1.5):
+            if self._significant(losses[score.chosen] - losses[best], margin=1.5):
                 places[output] = best
         return places
 
@@ -88,7 +86,7 @@ class Judge:
         mean = (shares := self._shares) @ gains
         return bool(mean > margin * np.linalg.norm(shares * (gains - mean)) + 1e-14)
 
-    def _weigh(self, candidate: Candidate, ridges: Array) -> Verdict:
+    def _weigh(self, candidate: Candidate, ridges: Array) -> Score:
         outcome, held_out = self.trials.run(candidate.kernel, ridges), self.trials.held_out
         losses = np.array([self._losses(predictions, held_out) for predictions in outcome.predictions])
         errors = losses.mean(axis=2) @ self._shares
@@ -100,7 +98,7 @@ class Judge:
         # Where the path is flat, its least point is chance, and the ridge that was learned is a better guess.
         if scoring is None and not self._significant((losses[own] - losses[best]).mean(axis=1), margin=0.5):
             best = own
-        return Verdict(candidate._replace(ridge=float(ridges[best])), ridges, outcome, scores, losses, best)
+        return Score(candidate._replace(ridge=float(ridges[best])), ridges, outcome, scores, losses, best)
 
     def _losses(self, predictions: Array, held_out: Dataset) -> Array:
         if self.settings.loss == "logistic":
@@ -112,9 +110,9 @@ class Judge:
         return ((predictions.clip(-1, 1) if self.settings.classifies else predictions) - targets) / self.units
 
 
-def _gain_at_end(verdict: Verdict) -> float:
+def _gain_at_end(score: Score) -> float:
     """If the chosen ridge is at an end of the path, how much better it is than its neighbour."""
-    errors, last = verdict.errors, len(verdict.errors) - 1
-    if verdict.chosen == 0:
+    errors, last = score.errors, len(score.errors) - 1
+    if score.chosen == 0:
         return errors[1] - errors[0]
-    return errors[last - 1] - errors[last] if verdict.chosen == last else 0.0
+    return errors[last - 1] - errors[last] if score.chosen == last else 0.0
