@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from wellposed.atomic import replacing
+
 LARGE_FIT = """
 import numpy as np
 from tests.reference import tikhonov
@@ -113,3 +115,92 @@ def test_ctrl_c_ends_a_long_fit_and_keeps_the_earlier_model():
     assert "iteration" in process.stdout.readline()
     process.send_signal(signal.SIGINT)
     assert "kept: True" in finish(process)
+
+
+def test_a_damaged_cache_is_repaired_and_a_full_disk_does_no_harm(tmp_path):
+    """With a small function in place of the loop over K, which takes seconds to compile."""
+    code = """
+        import os, pathlib, resource, signal
+        from wellposed.engines.cpu.compiling import _compile
+        from wellposed.engines.cpu.packing import round_up
+
+        def cached():
+            function = _compile.__wrapped__(round_up, "test")
+            assert function(13, 8) == 16
+            return bool(function.stats.cache_hits)
+
+        def flip(data):
+            return data[:900] + bytes([data[900] ^ 1]) + data[901:]
+
+        assert [cached(), cached()] == [False, True]
+        damages = [(suffix, lambda data, n=n: data[:n]) for suffix in ("nbi", "nbc") for n in (0, 40)]
+        for suffix, damage in [*damages, ("nbc", flip)]:
+            (file,) = pathlib.Path(os.environ["NUMBA_CACHE_DIR"]).rglob(f"*.{suffix}")
+            file.write_bytes(damage(file.read_bytes()))
+            assert [cached(), cached()] == [False, True]
+        file.write_bytes(b"")
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+        print(cached(), cached())
+    """
+    pytest.importorskip("resource")
+    assert finish(start(textwrap.dedent(code), NUMBA_CACHE_DIR=str(tmp_path))).strip() == "False False"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_holds_a_lock():
+    code = """
+        import os, signal, threading, time
+        from functools import cached_property
+        from wellposed.cluster import worker
+        from wellposed.data.dataset import Dataset
+        from wellposed.engines.cpu import compiling, threads
+
+        def fit():
+            KernelRegressor(Gaussian(), penalty=1e-3).fit(X[:99], X[:99, 0]).predict(X[:9])
+            with worker._lock:
+                compiling.specialized(threads.add_up, "never_called")
+            with compiling.global_compiler_lock:
+                return not threads._limits
+
+        def hold(lock, held):
+            with threads.blas_threads(1), lock:
+                held.set()
+                time.sleep(0.1)
+
+        fit()
+        members = vars(Dataset).values()
+        locks = [m.lock for m in members if isinstance(m, cached_property) and hasattr(m, "lock")]
+        locks += [worker._lock, threads._limits_lock, compiling._lock, compiling.global_compiler_lock]
+        for lock in locks:
+            threading.Thread(target=hold, args=(lock, held := threading.Event())).start()
+            held.wait()
+            if os.fork() == 0:
+                signal.alarm(60)
+                os._exit(0 if fit() else 1)
+            assert os.wait()[1] == 0, lock
+        print(len(locks))
+    """
+    assert int(finish(start(LARGE_FIT + textwrap.dedent(code))).split()[-1]) >= 4
+
+
+def test_a_save_removes_what_a_killed_one_left_but_not_a_live_ones_files(tmp_path):
+    code = f"""
+        import time
+        from wellposed.atomic import replacing
+        with replacing({str(tmp_path / "model")!r}) as temporary:
+            temporary.with_name("the writer's own").touch()
+            print(temporary, flush=True)
+            time.sleep(300)
+    """
+    with start(textwrap.dedent(code)) as other:
+        try:
+            theirs = Path(other.stdout.readline().strip())
+            with replacing(tmp_path / "model") as outer, replacing(tmp_path / "model"):
+                assert outer.exists()
+            assert theirs.exists()
+        finally:
+            other.kill()
+    with replacing(tmp_path / "model") as temporary:
+        temporary.write_text("new")
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("model", "new")]

@@ -1,7 +1,10 @@
 """Sorted data, huge matrices, derived quantities, and settings made elsewhere in the process."""
 
+import ctypes
+
 import numpy as np
 import pytest
+import scipy
 from joblib import Parallel, cpu_count, delayed
 from numpy.testing import assert_allclose
 
@@ -9,7 +12,7 @@ from tests.hard_cases.answers import assert_right, by_differences
 from tests.hard_cases.routes import only
 from tests.reference import smooth_problem
 from wellposed import KernelClassifier, KernelRegressor
-from wellposed.engines.cpu import CpuEngine
+from wellposed.engines.cpu import CpuEngine, lapack
 from wellposed.kernels import Gaussian, Laplacian
 
 
@@ -71,3 +74,17 @@ def test_with_tf32_on_and_no_memory_to_pin(site, route, monkeypatch, request):
 def test_joblibs_workers_share_the_cores():
     counts = Parallel(n_jobs=2)(delayed(lambda: CpuEngine().threads.count)() for _ in range(2))
     assert sum(counts) <= max(2, cpu_count())
+
+
+@pytest.mark.parametrize(
+    ("blas", "size"),
+    [({"has ilp64": True}, 4), ({"cython blas ilp64": False}, 4), ({"cython blas ilp64": True}, 8)],
+)
+def test_lapack_is_given_integers_of_the_size_that_scipy_reports(monkeypatch, blas, size):
+    monkeypatch.setattr(scipy, "show_config", lambda mode: {"Build Dependencies": {"blas": blas}})
+    monkeypatch.setattr(lapack, "_Integer", lapack._integer_type())
+    given = []
+    monkeypatch.setattr(lapack, "_routine", lambda _: lambda *pointers: given.extend(pointers))
+    lapack.potrf(np.eye(3))
+    _, order, _, leading, info = given
+    assert [ctypes.sizeof(pointer._obj) for pointer in (order, leading, info)] == [size] * 3

@@ -20,6 +20,11 @@ from wellposed.kernels.pairwise import Anchors
 _MOST_FUSED_COLUMNS = 40
 # With fewer features than this, computing an entry is about as fast as reading it from memory.
 _FEATURES_WORTH_CACHING = 40
+# Writing an entry to fresh memory takes as long as computing this many features: about 200 for a small K,
+# and 600 for the 4 GB file of benchmarks/scale.py.
+_FEATURES_PER_FILL = 350
+# Rows that are read only once are not worth keeping.
+_PASSES_TO_REPAY_PACKING = 2
 # Multiply-adds in one task: a few milliseconds, which hides Python's overhead.
 _TASK_WORK = 2**30
 
@@ -43,10 +48,9 @@ class FusedMatrix(HostMatrix):
         # With room for only a little of K, the cache does more good holding the packed rows.
         roomy = 4 * cache_bytes >= self.shape[0] * self._row_bytes
         self._caches_entries = roomy and self.packing.work >= _FEATURES_WORTH_CACHING
+        self._passes_to_repay = _FEATURES_PER_FILL / max(1, self.packing.work - _FEATURES_WORTH_CACHING / 2)
         # A strip should stay in the L2 cache, unless streaming many features past it costs more.
         self._strip_rows = 24 if self.packing.work * np.dtype(precision).itemsize < 4096 else 48
-        self._packed: dict[tuple[int, ...], PackedRows] = {}
-        self._strips: dict[tuple[int, ...], Array] = {}
 
     def chunks(self, n_columns: int) -> list[slice]:
         if n_columns > _MOST_FUSED_COLUMNS:
@@ -85,7 +89,7 @@ class FusedMatrix(HostMatrix):
 
         F, n = np.zeros(V.shape), self.shape[0]
         chunks = [slice(start, min(start + step, n)) for start in range(0, n, step)]
-        for rows, (across, down) in zip(chunks, self.threads.map(multiply, chunks), strict=True):
+        for rows, (across, down) in zip(chunks, self.map(multiply, chunks), strict=True):
             F[rows] += across
             F[rows.stop :] += down[rows.stop - rows.start :]
         return F
@@ -100,13 +104,18 @@ class FusedMatrix(HostMatrix):
         n, key = rows.stop - rows.start, (rows.start, rows.stop, first_panel)
         strip_size = self._strip_rows * (self._padded_centers - first_panel * self.recipe.panel)
         strides = (strip_size, self._strip_rows * self.recipe.panel, self.recipe.panel)
-        if (strips := self._strips.get(key)) is not None:
-            return self._run(None, n, strips, strides, V, U, gain, first_panel)
+        # The cache holds either the strips of K or the packed rows.
+        kept = self._cache.get(key)
+        if kept is not None and self._caches_entries:
+            return self._run(None, n, kept, strides, V, U, gain, first_panel)
 
-        packed = self._packed.get(key) or self.packing.pack(self.X[rows])
-        if not self._caches_entries and self.may_keep(rows, packed.nbytes // n):
-            self._packed[key] = packed
-        keeps = self._caches_entries and self.may_keep(rows, self._row_bytes)
+        packed = kept or self.packing.pack(self.X[rows])
+        if self._caches_entries:
+            keeps = self._cache.admits(key, rows.stop * self._row_bytes, self._passes_to_repay)
+        else:
+            keeps = False
+            if self._cache.admits(key, rows.stop * (packed.nbytes // n), _PASSES_TO_REPAY_PACKING):
+                self._cache[key] = packed
         if keeps or self.packing.fills_strips:
             size = -(-n // self._strip_rows) * strip_size
         else:
@@ -114,7 +123,7 @@ class FusedMatrix(HostMatrix):
         strips = aligned((size,), self.precision)
         result = self._run(packed, n, strips, strides, V, U, gain, first_panel)
         if keeps:
-            self._strips[key] = strips
+            self._cache[key] = strips
         return result
 
     def _run(

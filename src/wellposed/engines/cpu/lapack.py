@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy.linalg import cython_blas, cython_lapack
 
 from wellposed.data.rows import Array
@@ -19,9 +20,18 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def _integer_type() -> Any:
+    """From SciPy 1.18 these routines may take 64-bit integers. "has ilp64" is about other routines."""
+    blas = scipy.show_config(mode="dicts").get("Build Dependencies", {}).get("blas", {})
+    return ctypes.c_int64 if blas.get("cython blas ilp64") else ctypes.c_int
+
+
+_Integer = _integer_type()
+
+
 def potrf(A: Array) -> bool:
     """A ← L, where L Lᵀ = A. Says whether A was positive definite."""
-    info = ctypes.c_int(0)
+    info = _Integer(0)
     _call("potrf", _triangle(A), len(A), A, info)
     return info.value == 0
 
@@ -91,11 +101,11 @@ def _call(name: str, *arguments: Any) -> None:
             if argument.size == 0:
                 return
             pointers.append(ctypes.c_void_p(argument.ctypes.data))
-            pointers.append(ctypes.byref(ctypes.c_int(_leading_dimension(argument))))
+            pointers.append(ctypes.byref(_Integer(_leading_dimension(argument))))
         elif isinstance(argument, float):
             pointers.append(ctypes.byref((ctypes.c_float if itemsize == 4 else ctypes.c_double)(argument)))
         else:
-            pointers.append(ctypes.byref(ctypes.c_int(argument) if isinstance(argument, int) else argument))
+            pointers.append(ctypes.byref(_Integer(argument) if isinstance(argument, int) else argument))
     _routine(("s" if itemsize == 4 else "d") + name)(*pointers)
 
 

@@ -1,14 +1,15 @@
 """K on the CPU, a chunk of rows at a time. This class multiplies dense chunks with BLAS."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from wellposed.data.rows import Array, Points, Rows, row_width
 from wellposed.engines.base import KernelMatrix, Link, Precision, Pullback
-from wellposed.engines.cpu.threads import Threads, add_up
+from wellposed.engines.cpu.cache import ChunkCache
+from wellposed.engines.cpu.threads import Threads, Value, add_up
 
 # The entries of K, or of X, that a thread holds at once.
 CHUNK_ENTRIES = 2**21
@@ -35,6 +36,9 @@ class Multiplier:
 
 
 class HostMatrix(KernelMatrix):
+    # How many passes over kept entries save the time that keeping them takes.
+    _passes_to_repay = 1.0
+
     def __init__(
         self,
         X: Rows,
@@ -45,8 +49,7 @@ class HostMatrix(KernelMatrix):
     ) -> None:
         self.shape = (X.shape[0], n_centers)
         self.X, self.threads, self.precision = X, threads, precision
-        self._cache_bytes = cache_bytes
-        self._blocks: dict[tuple[int, int], Array] = {}
+        self._cache = ChunkCache(cache_bytes)
 
     def chunks(self, n_columns: int) -> list[slice]:
         """The rows of each task, for products with this many columns."""
@@ -62,14 +65,24 @@ class HostMatrix(KernelMatrix):
         """These rows of K, in a new array."""
 
     def block(self, rows: slice) -> Array:
-        if (block := self._blocks.get((rows.start, rows.stop))) is None:
+        key = ("block", rows.start, rows.stop)
+        if (block := self._cache.get(key)) is None:
             block = self.compute_block(rows)
-            if self.may_keep(rows, block.itemsize * self.shape[1]):
-                self._blocks[rows.start, rows.stop] = block
+            if self._cache.admits(key, rows.stop * block.itemsize * self.shape[1], self._passes_to_repay):
+                self._cache[key] = block
         return block
 
-    def may_keep(self, rows: slice, row_bytes: int) -> bool:
-        return rows.stop * row_bytes <= self._cache_bytes
+    def map(self, task: Callable[[slice], Value], chunks: list[slice]) -> Iterator[Value]:
+        """Each chunk's result, in order. A task that runs out of memory is done again without the cache."""
+
+        def attempt(rows: slice) -> Value:
+            try:
+                return task(rows)
+            except MemoryError:
+                self._cache.abandon()
+            return task(rows)
+
+        return self.threads.map(attempt, chunks)
 
     def dense(self) -> Array:
         return self.fill(np.empty(self.shape, self.precision))
@@ -89,12 +102,12 @@ class HostMatrix(KernelMatrix):
         def fill(rows: slice) -> None:
             F[rows] = multiply(rows)[0]
 
-        self.threads.run(fill, self.chunks(V.shape[1]))
+        list(self.map(fill, self.chunks(V.shape[1])))
         return F
 
     def adjoint(self, U: Rows) -> Array:
         multiply = self.multiplier(None, U.shape[1])
-        parts = self.threads.map(lambda rows: multiply(rows, _read(U, rows))[1:], self.chunks(U.shape[1]))
+        parts = self.map(lambda rows: multiply(rows, _read(U, rows))[1:], self.chunks(U.shape[1]))
         return add_up(parts)[0]
 
     def normal(
@@ -109,7 +122,7 @@ class HostMatrix(KernelMatrix):
             F, adjoint = multiply(rows, U, w)
             return Pullback(adjoint, np.einsum("ij->j", U), np.einsum("ij,ij->j", U, F + offset))
 
-        return Pullback(*add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
+        return Pullback(*add_up(self.map(pull, self.chunks(V.shape[1]))))
 
     def pullback(self, V: Array, link: Link, targets: Rows, weights: Rows | None = None) -> Pullback:
         multiply, transposed = self.multiplier(V, V.shape[1]), self.multiplier(None, V.shape[1])
@@ -121,7 +134,7 @@ class HostMatrix(KernelMatrix):
             adjoint = transposed(rows, U)[1] if U.any() else np.zeros((self.shape[1], U.shape[1]))
             return Pullback(adjoint, np.einsum("ij->j", U), np.einsum("ij->j", w * losses))
 
-        return Pullback(*add_up(self.threads.map(pull, self.chunks(V.shape[1]))))
+        return Pullback(*add_up(self.map(pull, self.chunks(V.shape[1]))))
 
 
 class EvaluatedMatrix(HostMatrix):

@@ -17,6 +17,7 @@ import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from wellposed import forks
 from wellposed.data.rows import Array
 from wellposed.parameters import is_count
 
@@ -93,27 +94,29 @@ def _first_result(function: Callable[[Item], Value], tasks: deque[tuple[Item, Fu
     return tasks.popleft()[1].result()
 
 
-_limits: list[int] = []  # The caps in force.
+_limits: dict[object, int] = {}  # The caps in force, by their holders.
 _unlimited: list[int] = []  # Each library's own count, while there is a cap.
 _limits_lock = threading.Lock()
+forks.wait_for(_limits_lock)
 
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
     """Cap BLAS's threads. The setting is global, so concurrent fits share the lowest cap."""
-    _change_limits(_limits.append, count)
+    holder = object()
+    _change_limits(lambda: _limits.update({holder: count}))
     try:
         yield
     finally:
-        _change_limits(_limits.remove, count)
+        _change_limits(lambda: _limits.pop(holder, None))
 
 
-def _change_limits(change: Callable[[int], None], count: int) -> None:
+def _change_limits(change: Callable[[], Any]) -> None:
     with _limits_lock:
-        if (before := min(_limits, default=None)) is None:
+        if (before := min(_limits.values(), default=None)) is None:
             _unlimited[:] = _blas_counts()
-        change(count)
-        if (after := min(_limits, default=None)) != before:
+        change()
+        if (after := min(_limits.values(), default=None)) != before:
             for library, own in zip(_blas(), _unlimited, strict=True):
                 library.set_num_threads(after or own)
 
@@ -137,5 +140,12 @@ def _pool(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="wellposed-worker")
 
 
+def _forget_other_threads() -> None:
+    """The pool's threads do not survive a fork, nor do those that would have lifted their caps."""
+    _pool.cache_clear()
+    if _limits:
+        _change_limits(_limits.clear)
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
+    os.register_at_fork(after_in_child=_forget_other_threads)
