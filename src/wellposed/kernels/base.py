@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -70,7 +70,7 @@ class FormulaKernel(Kernel):
         return np.multiply(X, scale, dtype=float)
 
     def anchor(self, Z: Points) -> Anchors:
-        return Anchors(Z, self.embed, self.statistic)
+        return Anchors(Z, self.embed, self.statistic, type(self).embed.__module__.startswith("wellposed."))
 
     def __call__(self, A: Any, B: Any = None) -> Array:
         A = as_points(A)
@@ -81,12 +81,14 @@ class FormulaKernel(Kernel):
         return self.anchor(B).evaluate(self.formula, A)
 
     def diagonal(self, X: Points) -> Array:
+        if not has_formula(self):
+            return super().diagonal(X)
         if self.statistic == "dot":
             return self.formula(self_statistic(self.embed(X), "dot"), np)
         return self.formula(np.zeros(X.shape[0]), np)
 
     def suits_float32(self, Z: Points) -> bool:
-        return self.anchor(Z).suit_float32
+        return has_formula(self) and self.anchor(Z).suit_float32
 
     def check(self) -> None:
         scale = np.asarray(self.length_scale)
@@ -106,3 +108,9 @@ class FormulaKernel(Kernel):
             shape = np.shape(getattr(self, name))
             if shape and shape[0] != n_features:
                 raise ValueError(f"{name} has {shape[0]} {unit}, but X has {n_features} features.")
+
+
+def has_formula(kernel: Kernel) -> TypeGuard[FormulaKernel]:
+    """Whether the formula gives the kernel's values. It does not if a subclass computes its own."""
+    methods = (getattr(type(kernel), name) for name in ("__call__", "embed"))
+    return isinstance(kernel, FormulaKernel) and all(m.__module__.startswith("wellposed.") for m in methods)

@@ -24,13 +24,15 @@ _FEW_FEATURES = 64
 class Anchors:
     """Fixed points, embedded once, to measure other points against."""
 
-    def __init__(self, Z: Points, embed: Callable[[Points], Points], statistic: Statistic) -> None:
+    def __init__(
+        self, Z: Points, embed: Callable[[Points], Points], statistic: Statistic, affine: bool
+    ) -> None:
         self.statistic = statistic
         self._embed = embed
         self._given_sparse, self.n_features = sparse.issparse(Z), Z.shape[1]
         # Distances ignore a shift, and keep their digits when it is removed before anything is scaled.
         # The median is not dragged away by an outlier.
-        shifts = statistic != "dot" and not self._given_sparse
+        shifts = affine and statistic != "dot" and not self._given_sparse
         self.origin = rough_median(Z) if shifts else None
         self.points = self.embed(Z)
         self.norms = self_statistic(self.points, statistic)

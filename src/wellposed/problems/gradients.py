@@ -6,7 +6,7 @@ import numpy as np
 
 from wellposed.data.rows import Array, Points, Rows, densify, slices
 from wellposed.engines.base import Engine
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.base import FormulaKernel, has_formula
 from wellposed.kernels.formulas import Formula
 from wellposed.kernels.pairwise import Statistic
 from wellposed.memory import NotEnoughMemory, format_size
@@ -42,7 +42,7 @@ class _Slope(FormulaKernel):
 def input_gradients(model: Model, X: Rows, engine: Engine) -> Array:
     """∂f/∂x, with axes for the rows, the outputs and the features."""
     kernel, (n, d), t = model.kernel, X.shape, len(model.intercept)
-    if not isinstance(kernel, FormulaKernel):
+    if not has_formula(kernel):
         raise ValueError(f"Gradients need a built-in kernel, not {type(kernel).__name__}.")
     if (needed := 8 * d * (n * t + 3 * len(model.coefficients))) > max(2**20, engine.memory):
         raise NotEnoughMemory(

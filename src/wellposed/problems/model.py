@@ -9,7 +9,7 @@ from scipy import sparse
 from wellposed.data.rows import Array, Points, Rows, blocks, row_width, slices
 from wellposed.engines.base import Engine, Precision
 from wellposed.kernels import Kernel
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.base import has_formula
 from wellposed.kernels.pairwise import Anchors
 
 # Below this many multiply-adds, an engine's threads and packing cost more than they save.
@@ -32,7 +32,7 @@ class Model:
 
     def predict(self, X: Rows, engine: Engine, precision: str = "auto") -> Array:
         work = X.shape[0] * len(self.coefficients) * (20 + row_width(X))
-        if isinstance(self.kernel, FormulaKernel) and work <= _TINY_WORK:
+        if has_formula(self.kernel) and work <= _TINY_WORK:
             return self._anchors.evaluate(self.kernel.formula, X[:]) @ self.coefficients + self.intercept
         worth_probing = precision != "float64" and work > _LARGE_WORK and X.shape[0] > 16 * _PROBE_ROWS
         fast = worth_probing and self._float32_suffices(X, engine, _FLOAT32_TOLERANCE[precision])
@@ -52,7 +52,7 @@ class Model:
 
     @cached_property
     def _anchors(self) -> Anchors:
-        assert isinstance(self.kernel, FormulaKernel)
+        assert has_formula(self.kernel)
         return self.kernel.anchor(self.centers)
 
     def _product(self, X: Rows, engine: Engine, precision: Precision) -> Array:
@@ -62,7 +62,7 @@ class Model:
         return product
 
     def _float32_suffices(self, X: Rows, engine: Engine, tolerance: float) -> bool:
-        if not (isinstance(self.kernel, FormulaKernel) and self.kernel.statistic != "dot"):
+        if not (has_formula(self.kernel) and self.kernel.statistic != "dot"):
             return False  # A dot product has no bound, so that a few rows say nothing of the others.
         if not self.kernel.suits_float32(self.centers):
             return False

@@ -17,7 +17,7 @@ from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, EvaluatedMatrix, HostMat
 from wellposed.engines.cpu.symmetric import HostSymmetric
 from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
 from wellposed.kernels import Kernel, Linear
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.base import has_formula
 from wellposed.kernels.pairwise import Anchors
 from wellposed.memory import available_memory, parse_size
 
@@ -57,7 +57,7 @@ class CpuEngine(Engine):
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> HostMatrix:
         layout = (X, Z.shape[0], self.threads, cache_bytes, precision)
-        if not isinstance(kernel, FormulaKernel):
+        if not has_formula(kernel):
             return EvaluatedMatrix(lambda rows: kernel(rows, Z), *layout)
         latest = self._centers
         if latest is None or latest.points is not Z or latest.kernel != kernel:

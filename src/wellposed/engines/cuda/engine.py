@@ -17,7 +17,7 @@ from wellposed.engines.cuda.sparse import SparseCenters
 from wellposed.engines.cuda.symmetric import CudaSymmetric
 from wellposed.engines.cuda.triangles import Triangle, peak_bytes
 from wellposed.kernels import Kernel
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.base import FormulaKernel, has_formula
 
 # Rough rates of one multiprocessor, per second: float32-grade and float64 operations in a matrix product,
 # on cards that are fast and slow at float64, and exponentials.
@@ -40,14 +40,14 @@ class CudaEngine(Engine):
     def matrix(
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> KernelMatrix:
-        if not isinstance(kernel, FormulaKernel):
+        if not has_formula(kernel):
             return self.host.matrix(
                 kernel, X, Z, precision, cache_bytes=min(cache_bytes, self.host.memory // 2)
             )
         return CudaMatrix(self.centers(kernel, Z, precision), X, precision, cache_bytes)
 
     def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False, kept: Array | None = None) -> Basis:
-        if not isinstance(kernel, FormulaKernel):
+        if not has_formula(kernel):
             return self.host.basis(kernel, Z, exact=exact, kept=kept)
         size = Z.shape[0]
         slow = not self.card.fast_float64 and size**3 / 3 * self.flop_seconds(np.float64) > _PATIENCE_SECONDS
