@@ -41,10 +41,10 @@ def edit(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda meta, tree, arrays: meta.update(version="2"), "version 2.*upgrade"),
+        (lambda meta, tree, arrays: meta.update(version="3"), "version 3.*upgrade"),
         (lambda meta, tree, arrays: meta.pop("format"), "not a wellposed model"),
         (lambda meta, tree, arrays: tree.update(type="collections.Counter"), "does not know"),
-        (lambda meta, tree, arrays: tree["fitted"].update(predict=1), "not a fitted attribute"),
+        (lambda meta, tree, arrays: tree["fitted"].update(predict=1), "field 'predict', which"),
         (lambda meta, tree, arrays: tree["fitted"].update(n_features_in_=3), "3 features"),
         (lambda meta, tree, arrays: tree["fitted"].pop("intercept_"), "intercept_"),
         (

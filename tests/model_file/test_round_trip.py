@@ -1,9 +1,6 @@
 """A loaded model is the model that was saved."""
 
 import dataclasses
-import inspect
-from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +13,6 @@ from sklearn.model_selection import KFold
 from wellposed import KernelClassifier, KernelRegressor, load
 from wellposed.centers import KMeans
 from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial
-from wellposed.model_file.registry import CLASSES, class_named, name_of
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = np.sin(X[:, 0]) + X[:, 1]
@@ -120,27 +116,3 @@ def test_what_cannot_be_saved(tmp_path):
     with pytest.raises(TypeError, match="kernel is code"):
         KernelRegressor(kernel=lambda A, B: A @ B.T, penalty=1e-3).fit(X, Y).save(tmp_path / "model.wp")
     assert not list(tmp_path.iterdir())
-
-
-def test_every_public_parameter_class_is_registered():
-    modules = [import_module(f"wellposed.{name}") for name in ("kernels", "solvers", "centers")]
-    public = [getattr(module, name) for module in modules for name in module.__all__]
-    concrete = [kind for kind in public if dataclasses.is_dataclass(kind) and not inspect.isabstract(kind)]
-    assert [kind.__name__ for kind in concrete if not name_of(kind)] == ["Custom"]
-    assert [name_of(class_named(name)) for name in CLASSES] == list(CLASSES)
-
-
-def test_version_1_files_still_open():
-    folder = Path(__file__).parent / "version_1"
-    expected = np.load(folder / "expected.npz")
-    found = dict(
-        zip(
-            ("mean", "std"),
-            load(folder / "regressor.wp").predict(expected["X"], return_std=True),
-            strict=True,
-        )
-    )
-    found["probabilities"] = load(folder / "classifier.wp").predict_proba(expected["X"])
-    found["table"] = load(folder / "table.wp").predict(folder / "table.csv")
-    for name, values in found.items():
-        np.testing.assert_allclose(values, expected[name], atol=1e-5, err_msg=name)

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from wellposed.kernels import Kernel, Precomputed
-from wellposed.model_file.registry import name_of
+from wellposed.model_file.schemas import name_of
 from wellposed.problems.posterior import Posterior
 from wellposed.selection.calibration import Calibration
 

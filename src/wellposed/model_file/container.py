@@ -11,10 +11,12 @@ from safetensors.numpy import save_file
 
 from wellposed.atomic import replacing
 from wellposed.model_file.checks import check_model
-from wellposed.model_file.tree import flatten, rebuild
+from wellposed.model_file.reading import Reader
+from wellposed.model_file.writing import flatten
 
 FORMAT = "wellposed"
-VERSION = 1
+VERSION = 2
+_MOST_MESSAGE_CHARACTERS = 400
 
 
 class ModelFileError(ValueError):
@@ -26,6 +28,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     check_model(model)
     arrays: dict[str, np.ndarray] = {}
     tree = json.dumps(flatten(model, arrays), allow_nan=False, separators=(",", ":"))
+    try:
+        Reader(tree, dict(arrays), VERSION).model()
+    except ValueError as error:
+        raise _refusal(path, f"the model could not be opened again, so it is not saved: {error}") from None
     metadata = {"format": FORMAT, "version": str(VERSION), "model": tree, "crc32": checksum(tree, arrays)}
     with replacing(path) as temporary:
         try:
@@ -54,17 +60,22 @@ def load(path: str | os.PathLike[str]) -> Any:
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         if checksum(metadata["model"], arrays) != metadata["crc32"]:
             raise ValueError("its checksum does not match")
-        model = rebuild(json.loads(metadata["model"]), arrays)
+        model = Reader(metadata["model"], arrays, int(metadata["version"])).model()
         check_model(model)
     except ModelFileError:
         raise
     except SafetensorError as error:
-        raise ModelFileError(f"{name}: the model file is truncated or damaged: {error}") from None
+        raise _refusal(name, f"the model file is truncated or damaged: {error}") from None
     except KeyError as error:
-        raise ModelFileError(f"{name}: the model file is damaged: {error} is missing") from None
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        raise ModelFileError(f"{name}: the model file cannot be used: {error}") from None
+        raise _refusal(name, f"the model file is damaged: {error} is missing or used twice") from None
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise _refusal(name, f"the model file cannot be used: {error}") from None
     return model
+
+
+def _refusal(path: str | os.PathLike[str], reason: str) -> ModelFileError:
+    """One short line, since the reason may quote a value of any size."""
+    return ModelFileError(f"{os.fspath(path)}: {' '.join(reason[:_MOST_MESSAGE_CHARACTERS].split())}")
 
 
 def checksum(tree: str, arrays: dict[str, np.ndarray]) -> str:

@@ -1,0 +1,101 @@
+"""What a model file can hold: one line for each thing, apart from the class that holds it in memory.
+
+The name on the left and the saved names of the fields are the format, and never change. To change a class:
+
+- Moved or renamed: change its place.
+- A new field: add its name. Earlier files get the constructor's default, which must be the old behaviour.
+- A renamed field: write "saved_name:new_name".
+- Anything else: add `upgrades={1: function}`, which turns the fields of version 1 into those of version 2.
+- Removed: let its place be a function that builds the successor from the fields.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+Fields = dict[str, Any]
+
+
+@dataclass
+class Schema:
+    place: str  # The class, within wellposed. It is called with the fields as keywords.
+    fields: str = ""  # Separated by spaces. An estimator also saves its attributes that end in "_".
+    texts: str = ""  # The fields that are lists of strings, and never become arrays.
+    most: dict[str, int] = field(default_factory=dict)  # Limits on the fields that set an amount of work.
+    upgrades: dict[int, Callable[[Fields], Fields]] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> Any:
+        module, _, name = self.place.rpartition(".")
+        return getattr(import_module(f"wellposed.{module}"), name)
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """Each field's name in memory, by its saved name."""
+        return {word.split(":")[0]: word.split(":")[-1] for word in self.fields.split()}
+
+
+_ESTIMATOR = """kernel penalty centers solver fit_intercept tol max_iter early_stopping validation scoring
+    time_budget precision device max_memory n_jobs warm_start checkpoint random_state verbose"""
+_KERNEL = "length_scale linear_map"
+_STOCHASTIC = "step_size batch_size shuffle average"
+_NUMBER = "name mean scale missing"
+
+SCHEMAS = {
+    "regressor": Schema("estimators.regressor.KernelRegressor", f"{_ESTIMATOR} calibrate_std"),
+    "classifier": Schema("estimators.classifier.KernelClassifier", f"{_ESTIMATOR} loss class_weight"),
+    # Kernels
+    "kernel.gaussian": Schema("kernels.Gaussian", _KERNEL),
+    "kernel.laplacian": Schema("kernels.Laplacian", f"{_KERNEL} p"),
+    "kernel.linear": Schema("kernels.Linear", _KERNEL),
+    "kernel.matern": Schema("kernels.Matern", f"{_KERNEL} nu"),
+    "kernel.polynomial": Schema("kernels.Polynomial", f"{_KERNEL} degree coef0", most={"degree": 10_000}),
+    "kernel.precomputed": Schema("kernels.Precomputed"),
+    # Solvers
+    "solver.direct": Schema("solvers.Direct"),
+    "solver.falkon": Schema("solvers.Falkon", "preconditioner_rows"),
+    "solver.landweber": Schema("solvers.Landweber", "step_size"),
+    "solver.chebyshev": Schema("solvers.Chebyshev", "step_size nu"),
+    "solver.nesterov": Schema("solvers.Nesterov", "step_size beta"),
+    "solver.cg": Schema("solvers.ConjugateGradient", "norm"),
+    "solver.sgd": Schema("solvers.SGD", _STOCHASTIC),
+    "solver.eigenpro": Schema("solvers.EigenPro", f"{_STOCHASTIC} rank preconditioner_rows"),
+    "solver.cutoff": Schema("solvers.SpectralCutoff"),
+    "solver.iterated_tikhonov": Schema("solvers.IteratedTikhonov"),
+    "solver.newton": Schema("solvers.newton.Newton", "preconditioner_rows refresh_after"),
+    # Centres
+    "centers.uniform": Schema("centers.Uniform", "count"),
+    "centers.leverage_scores": Schema("centers.LeverageScores", "count"),
+    "centers.pivoted_cholesky": Schema("centers.PivotedCholesky", "count"),
+    "centers.k_means": Schema("centers.KMeans", "count"),
+    # Uncertainty
+    "posterior": Schema("problems.posterior.Posterior", "penalty signal noise shares spectrum directions"),
+    "calibration": Schema("selection.calibration.Calibration", "knots slopes mixing"),
+    # Results
+    "result": Schema("solvers.Result", "solution status n_iter error solver precision path penalty"),
+    "result.status": Schema("solvers.Status"),
+    "result.path": Schema("solvers.Path", "parameter values training_error validation_error solution_norm"),
+    # Streams
+    "stream": Schema("estimators.online.Stream", "weight rows tuned_at summary"),
+    "stream.summary": Schema(
+        "problems.summary.Summary", "weight kept feature_mean target_mean covariance cross"
+    ),
+    # Tables
+    "table.model": Schema("tables.model.TableModel", "estimator encoding targets training", texts="targets"),
+    "table.encoding": Schema("tables.encoding.TableEncoding", "columns dtype left_out"),
+    "table.array_encoding": Schema("tables.encoding.ArrayEncoding", "width first_index is_sparse"),
+    "table.number": Schema("tables.columns.Number", _NUMBER),
+    "table.date": Schema("tables.columns.Date", f"{_NUMBER} periods order"),
+    "table.category": Schema("tables.columns.Category", "name levels vectors", texts="levels"),
+}
+
+
+def name_of(kind: type) -> str | None:
+    # The class's own name is compared first, so that saving imports nothing new.
+    candidates = (name for name, schema in SCHEMAS.items() if schema.place.endswith(f".{kind.__name__}"))
+    return next((name for name in candidates if SCHEMAS[name].kind is kind), None)
+
+
+def is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
