@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -15,6 +16,15 @@ class Parameters:
     def __post_init__(self) -> None:
         self.check()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The library computes with its own parameters in NumPy. Those that a user's subclass adds are theirs.
+        if is_tensor(value) and any(
+            base.__module__.startswith("wellposed.") and name in vars(base).get("__dataclass_fields__", ())
+            for base in type(self).__mro__
+        ):
+            value = on_host(value)
+        super().__setattr__(name, value)
+
     def check(self) -> None:
         """Raise a ValueError naming any parameter that is impossible."""
 
@@ -25,7 +35,8 @@ class Parameters:
         if unknown := params.keys() - self.get_params().keys():
             raise ValueError(f"{type(self).__name__} has no parameter {min(unknown)!r}.")
         dataclasses.replace(self, **params)  # Checks the new values before any is stored.
-        vars(self).update(params)
+        for name, value in params.items():
+            setattr(self, name, value)
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -37,6 +48,20 @@ class Parameters:
         with np.printoptions(precision=4, threshold=16, edgeitems=2):
             given = [f"{name}={value!r}" for name, value in self.get_params().items() if value is not None]
         return f"{type(self).__name__}({', '.join(given)})"
+
+
+def is_tensor(value: object) -> bool:
+    """Whether this is a PyTorch tensor, found without importing PyTorch."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def on_host(value: Any) -> Any:
+    """A PyTorch tensor on any device as a NumPy array, or with no axes a number. Others are unchanged."""
+    if not is_tensor(value):
+        return value
+    short = value.is_floating_point() and value.element_size() < 4  # NumPy lacks some short floats.
+    array = (value.float() if short else value).detach().cpu().numpy()
+    return array if array.ndim else array.item()
 
 
 def is_auto(value: object) -> bool:

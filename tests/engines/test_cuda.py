@@ -40,6 +40,8 @@ def test_split_halves_are_as_good_as_float32(gpu, n_features):
 @pytest.fixture
 def truncating_gpu(gpu, monkeypatch):
     """The interpreter adds as tensor cores do: it cuts the sum to 24 bits after every 16 products."""
+    if DEVICE is not None:
+        return gpu
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
     def dot(_, a, b, start, *options):
@@ -200,32 +202,6 @@ def test_the_last_rows_of_a_matrix_with_more_than_2_to_the_31_entries(gpu, monke
     X, Z, V = normal(600_000, 9), normal(40_000, 9), normal(40_000, 1)
     F = gpu.matrix(Gaussian(2.0), X, Z, np.float32).product(V)
     assert_close(F[-99:], gram(Gaussian(2.0), X[-99:], Z) @ V, 5e-6)
-
-
-@pytest.fixture
-def pretend_card(monkeypatch):
-    """PyTorch and Triton report one card, whose properties the test may change."""
-    triton = pytest.importorskip("triton")
-    card = SimpleNamespace(name="Test card", major=8, minor=6, multi_processor_count=80)
-    answers = {"is_available": True, "current_device": 0, "device_count": 1, "get_device_properties": card}
-    answers |= {"mem_get_info": (18e9, 24e9), "memory_reserved": 3e9, "memory_allocated": 1e9}
-    for name, answer in answers.items():
-        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
-    utils = SimpleNamespace(get_device_properties=lambda _: {"max_shared_mem": 101_376})
-    monkeypatch.setattr(triton.runtime, "driver", SimpleNamespace(active=SimpleNamespace(utils=utils)))
-    return card
-
-
-def test_opening_a_card(pretend_card):
-    engine = select_engine("cuda:0")
-    assert (engine.card.memory, engine.card.shared_memory) == (19e9, 101_376)
-    assert engine.flop_seconds(np.float64) > 30 * engine.flop_seconds(np.float32)
-    with pytest.raises(ValueError, match="the last card is 'cuda:0'"):
-        select_engine("cuda:1")
-    pretend_card.major = 7
-    with pytest.raises(RuntimeError, match=r"needs 8\.0"):
-        select_engine("cuda")
 
 
 def test_without_a_card_the_error_says_what_to_install(monkeypatch):

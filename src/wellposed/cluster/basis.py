@@ -11,6 +11,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, slices
 from wellposed.engines import select_engine
 from wellposed.engines.base import Basis, Covariance, Engine, Precision
+from wellposed.engines.failures import naming_card_errors
 from wellposed.kernels import Kernel
 
 # Each worker repeats the factorization and returns an M × M matrix. That takes about as long as this
@@ -46,7 +47,7 @@ class SharedBasis(Basis):
     ) -> Covariance:
         options = {"precision": precision, "centered": centered, "center_share": center_share}
         size, rows = len(self.kept), self._rows
-        room = min(self._engine.memory / rows.n_workers, rows.worker_memory / 2)
+        room = min(self._engine.host.memory / rows.n_workers, rows.worker_memory / 2)
         # Only an estimate, which is what borrows from the centres, can bear another machine's rounding.
         if center_share > 0 and data.n_rows > _OVERHEAD_ROWS * size and _ENTRY_BYTES * size**2 < room:
             shares = (np.arange(first, data.n_rows, rows.n_workers) for first in range(rows.n_workers))
@@ -72,6 +73,7 @@ class SharedBasis(Basis):
         return Covariance(self._engine.symmetric(pooled), mean, np.tensordot(shares, crosses, 1))
 
 
+@naming_card_errors()
 def _estimate(
     kernel: Kernel, Z: Points, engine_options: dict[str, Any], data: Dataset, options: dict[str, Any]
 ) -> tuple[Array, ...]:

@@ -27,6 +27,10 @@ class ClusterEngine(Engine):
         self.memory, self.memory_name = local.memory, local.memory_name
         self._fit = uuid.uuid4().hex
 
+    @property
+    def host(self) -> Engine:
+        return self if self._local.host is self._local else self._local.host
+
     def matrix(
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> KernelMatrix:
@@ -53,6 +57,11 @@ class ClusterEngine(Engine):
 
     def symmetric(self, matrix: Array) -> Symmetric:
         return self._local.symmetric(matrix)
+
+    def gram(
+        self, kernel: Kernel, Z: Points, weights: Array, *, centered: bool = False
+    ) -> tuple[Symmetric, Array]:
+        return self._local.gram(kernel, Z, weights, centered=centered)
 
     def basis_bytes(self, n_centers: int, precision: Precision) -> int:
         return self._local.basis_bytes(n_centers, precision)

@@ -7,6 +7,7 @@ from typing import Any
 from wellposed.data.rows import Array, Points, row_width
 from wellposed.engines import select_engine
 from wellposed.engines.base import Engine, KernelMatrix, Precision
+from wellposed.engines.failures import naming_card_errors
 from wellposed.kernels import Kernel
 
 # A fit alternates between two matrices at most: one in each precision.
@@ -45,6 +46,7 @@ _prepared: dict[str, dict[str, _Prepared]] = {}
 _lock = threading.Lock()
 
 
+@naming_card_errors()  # The client decides whether to start again on the CPU.
 def run(order: Order, call: Call, index: int, shard: Array, **by_row: Array) -> Any:
     matrix = _matrix(order, index, shard)
     return getattr(matrix, call.method)(*call.arguments, **by_row)

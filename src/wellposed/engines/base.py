@@ -9,7 +9,7 @@ import numpy as np
 
 from wellposed.data.columns import dots
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points, Rows
+from wellposed.data.rows import Array, Points, Rows, slices
 from wellposed.kernels import Kernel
 
 Precision: TypeAlias = type[np.float32] | type[np.float64]
@@ -135,8 +135,13 @@ class Basis(ABC):
 class Engine(ABC):
     """One device, with the threads and memory that a fit may use on it."""
 
-    memory: int  # Bytes of working memory.
+    memory: int  # Bytes for what the engine holds: factors, and cached parts of K.
     memory_name: str  # How an error refers to that memory.
+
+    @property
+    def host(self) -> "Engine":
+        """The engine whose `memory` bounds NumPy arrays: this one, unless its own memory is a card's."""
+        return self
 
     @abstractmethod
     def matrix(
@@ -158,6 +163,14 @@ class Engine(ABC):
     def symmetric(self, matrix: Array) -> Symmetric:
         """Take over a float64 matrix, which may be overwritten."""
 
+    def gram(
+        self, kernel: Kernel, Z: Points, weights: Array, *, centered: bool = False
+    ) -> tuple[Symmetric, Array]:
+        """The matrix that `weigh_gram` makes of k(Z, Z), built where the engine holds it, and its mean."""
+        K = self.matrix(kernel, Z, Z).dense()
+        mean = weigh_gram(K, weights, centered=centered)
+        return self.symmetric(K), mean
+
     @abstractmethod
     def basis_bytes(self, n_centers: int, precision: Precision) -> int:
         """The peak memory of a basis with one covariance taken in this precision."""
@@ -177,8 +190,30 @@ class Engine(ABC):
         return size <= self.memory
 
     def expect(self, entries: int) -> None:  # noqa: B027
-        """Hear how many entries of K the whole job has, before its small first steps are asked for."""
+        """A size hint: the whole job has this many entries of K. The CPU compiles for large jobs only."""
 
     def limits(self) -> AbstractContextManager[Any]:
         """A context in which libraries keep to this engine's share of the machine."""
         return nullcontext()
+
+
+def centering(mean: Array, weights: Array, keep_constant: bool = True) -> Array:
+    """The h for which Kᵢⱼ − hᵢ − hⱼ is centred, given the weighted mean of K's rows.
+
+    Centring gives the constant function the eigenvalue 0. `keep_constant` gives it wᵀ K w instead.
+    """
+    return mean - mean @ weights * (1.0 if keep_constant else 0.5)
+
+
+def weigh_gram(K: Array, weights: Array, *, centered: bool, keep_constant: bool = True) -> Array:
+    """Overwrite K with √wᵢ (Kᵢⱼ − hᵢ − hⱼ) √wⱼ, for the h of `centering`, and return the mean K w.
+
+    If `centered`, the weights must sum to 1. If not, h and the mean are zero.
+    """
+    mean = np.einsum("i,ij->j", weights, K) if centered else np.zeros(len(K))
+    shift, roots, equal = centering(mean, weights, keep_constant), np.sqrt(weights), np.ptp(weights) == 0
+    for rows in slices(len(K), 1 + 2**15 // len(K)):
+        if centered:
+            K[rows] -= shift[rows, None] + shift
+        K[rows] *= weights[0] if equal else roots[rows, None] * roots
+    return mean

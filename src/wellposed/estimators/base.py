@@ -6,6 +6,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,18 @@ from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import blas_threads
 from wellposed.estimators.checkpoint import Checkpoint
 from wellposed.estimators.inputs import check_center_names
-from wellposed.estimators.placement import fitting_engine, for_rows
+from wellposed.estimators.placement import check_card_holds_enough, fitting_engine, for_rows, on_device
 from wellposed.estimators.precomputed import by_row_number
 from wellposed.estimators.remote import in_host_memory
 from wellposed.estimators.scoring import as_error
 from wellposed.kernels import Precomputed
 from wellposed.kernels.base import FormulaKernel
+from wellposed.parameters import is_auto, on_host
 from wellposed.problems.gradients import importances, input_gradients
 from wellposed.problems.model import Model
 from wellposed.selection.fitting import fit_least_squares
 from wellposed.selection.logistic import fit_logistic
-from wellposed.selection.settings import Settings
+from wellposed.selection.settings import Settings, rewinder
 from wellposed.selection.stopping import Stopping
 from wellposed.selection.tuning import Tuned, tune
 from wellposed.selection.validation import check_validation, hold_out, is_index_pairs
@@ -67,6 +69,20 @@ class KernelEstimator(BaseEstimator, ABC):
             self.__dict__.update(before)
             raise
 
+    def _update_on_device(self, update: Callable[[], None]) -> None:
+        """Run `update`, which reads `device` and draws from `random_state`. A second try draws the same."""
+        asked, rewind = self.device, rewinder(self.random_state)
+
+        def attempt(device: str) -> None:
+            if device is not asked:
+                rewind()
+            with self._all_or_nothing():
+                self.device = device
+                update()
+                self.device = asked
+
+        on_device(self, attempt)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `wellposed.load` opens."""
         from wellposed.model_file import save
@@ -102,15 +118,29 @@ class KernelEstimator(BaseEstimator, ABC):
 
     def _fit(self, data: Dataset, *, flat: bool, y: Any = None, groups: Any = None) -> None:
         """Fit and store. `flat` says that the one output has no axis of its own."""
-        settings = self._settings(data, flat, y, groups)
+        settings = self._settings(data, flat, y, on_host(groups))
         precomputed = isinstance(settings.kernel, Precomputed)
-        engine = fitting_engine(self, data.X, settings.kernel, settings.centers)
         if precomputed and isinstance(settings.validation, Dataset):
             raise ValueError("With kernel='precomputed', validation must be a fraction or a splitter.")
         checkpoint = Checkpoint(self.checkpoint, settings, data, seeded=self.random_state is not None)
         settings = checkpoint.settings
         if precomputed:
             settings, data = by_row_number(settings, data)
+        on_device(self, partial(self._fit_on, settings, data, checkpoint, flat, precomputed))
+
+    def _fit_on(
+        self,
+        settings: Settings,
+        data: Dataset,
+        checkpoint: Checkpoint,
+        flat: bool,
+        precomputed: bool,
+        device: str,
+    ) -> None:
+        """The part of a fit that may be run again on the CPU. Its seed and its folds are already drawn."""
+        engine = fitting_engine(self, data.X, settings.kernel, settings.centers, device)
+        if is_auto(device):
+            check_card_holds_enough(settings, data, engine)
         previous = self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
         with engine.limits():
             tuned = tune(settings, data, engine, rehearse=self._rehearses())

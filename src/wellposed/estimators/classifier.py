@@ -16,6 +16,7 @@ from wellposed.estimators.labels import codes_of, find_classes, signed_targets, 
 from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
 from wellposed.losses.logistic import class_scores
+from wellposed.parameters import on_host
 from wellposed.selection.calibration import Calibration
 from wellposed.selection.tuning import Tuned
 
@@ -99,13 +100,14 @@ class KernelClassifier(ClassifierMixin, OnlineEstimator):
         with self._all_or_nothing():
             first = not self.__sklearn_is_fitted__()
             X = check_inputs(self, X, reset=first)
-            labels = check_labels(y, X.shape[0])
+            labels, classes = check_labels(y, X.shape[0]), on_host(classes)
             if first:
                 self.classes_ = find_classes(labels if classes is None else np.asarray(classes))[0]
             elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
                 raise ValueError(f"classes is {classes!r}, but the first call had {self.classes_!r}.")
             codes = codes_of(labels, self.classes_, remedy="Name all `classes` in the first call.")
-            self._learn_batch(self._weighted_data(X, codes, sample_weight), flat=len(self.classes_) == 2)
+            data = self._weighted_data(X, codes, sample_weight)
+            self._update_on_device(lambda: self._learn_batch(data, flat=len(self.classes_) == 2))
         return self
 
     def decision_function(self, X: Any) -> Array:

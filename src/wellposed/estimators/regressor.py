@@ -98,7 +98,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         """Learn from one more batch of rows, in memory that does not grow with their number."""
         with self._all_or_nothing():
             data, y = self._check_data(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
-            self._learn_batch(data, flat=len(y.shape) == 1)
+            self._update_on_device(lambda: self._learn_batch(data, flat=len(y.shape) == 1))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

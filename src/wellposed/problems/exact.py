@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, slices
-from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision, Symmetric
+from wellposed.data.rows import Array
+from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision, Symmetric, weigh_gram
 from wellposed.kernels import Kernel
 from wellposed.problems.base import Batches, Eigensystem
 from wellposed.problems.batches import ExactBatches
@@ -60,20 +60,17 @@ class ExactProblem(LearningProblem):
         return self.project(self.roots * matrix.product(self.roots * self.project(V)))
 
     def dense(self, *, keep_constant: bool = False) -> Array:
-        """G, in float64. `keep_constant` gives the constant function, which no rhs has, an eigenvalue."""
+        """G, on the host. `keep_constant` gives the constant function, which no rhs has, an eigenvalue."""
         G = self._new_matrix(np.float64, 0).dense()
         shares = self.roots[:, 0] ** 2
-        self.kernel_mean = np.einsum("i,ij->j", shares, G) * self.fit_intercept
-        half_centered = self.kernel_mean - self.kernel_mean @ shares * (1.0 if keep_constant else 0.5)
-        for rows in slices(len(G), 1 + 2**15 // len(G)):
-            if self.fit_intercept:
-                G[rows] -= half_centered[rows, None] + half_centered
-            G[rows] *= shares[0] if self.data.weights is None else self.roots[rows] * self.roots.T
+        self.kernel_mean = weigh_gram(G, shares, centered=self.fit_intercept, keep_constant=keep_constant)
         return G
 
     def _system(self) -> tuple[Symmetric, Array]:
-        # What is rounding error is judged beside the largest eigenvalue before centring.
-        return self.engine.symmetric(self.dense(keep_constant=True)), self.rhs
+        # The constant keeps its eigenvalue, so that rounding error is judged beside K before centring.
+        shares = self.roots[:, 0] ** 2
+        G, self.kernel_mean = self.engine.gram(self.kernel, self.centers, shares, centered=self.fit_intercept)
+        return G, self.rhs
 
     @property
     def least_eigenvalue_bound(self) -> float:

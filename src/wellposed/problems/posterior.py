@@ -75,8 +75,9 @@ class Variance:
         variance, size = np.empty((X.shape[0], len(self.penalty))), self.centers.shape[0]
         engine.expect(size * max(size, X.shape[0]))
         entries = min(_BLOCK_ENTRIES, X.shape[0] * size)
-        if not engine.holds(8 * size**2 + _ENTRY_BYTES * entries):
-            entries = (engine.memory - 8 * size**2) // _ENTRY_BYTES
+        factor_bytes = 8 * size**2 if engine.host is engine else 0
+        if not engine.host.holds(factor_bytes + _ENTRY_BYTES * entries):
+            entries = (engine.host.memory - factor_bytes) // _ENTRY_BYTES
         for penalty in np.unique(self.penalty):
             explained = self._explained(float(penalty), engine)
             for rows in slices(X.shape[0], max(16, entries // size)):
@@ -92,7 +93,8 @@ class Variance:
         spectrum, directions, size = self.posterior.spectrum, self.posterior.directions, self.centers.shape[0]
         if spectrum is not None:
             return lambda K: (K @ directions) ** 2 @ (spectrum / (spectrum + penalty))
-        roots = None if self.posterior.shares is None else np.sqrt(size * self.posterior.shares)
+        shares = self.posterior.shares
+        weights = np.ones(size) if shares is None else size * shares
         if self._factorized is None or self._factorized[0] != (penalty, type(engine)):
             self._factorized = None
             if 8 * size**2 > max(2**20, engine.memory):
@@ -100,10 +102,7 @@ class Variance:
                     f"The standard deviation needs {format_size(8 * size**2)} of {engine.memory_name} for "
                     f"{size:,} centres, but {format_size(engine.memory)} is available. Use fewer centres."
                 )
-            gram = engine.matrix(self.kernel, self.centers, self.centers).dense()
-            if roots is not None:
-                gram *= roots
-                gram *= roots[:, None]
-            self._factorized = (penalty, type(engine)), engine.symmetric(gram).inverse_form(size * penalty)
+            gram, _ = engine.gram(self.kernel, self.centers, weights)
+            self._factorized = (penalty, type(engine)), gram.inverse_form(size * penalty)
         form = self._factorized[1]
-        return lambda K: form((K if roots is None else K * roots).T)
+        return lambda K: form((K if shares is None else K * np.sqrt(weights)).T)

@@ -41,22 +41,27 @@ def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) 
     exact = isinstance(centers, str)
     count = data.n_rows if exact else centers if is_count(centers) else centers.shape[0]
 
-    def needed(size: int, exact: bool = exact) -> int:
-        # An eigendecomposition holds the matrix, and twice as much to work in.
-        spectral = 24 * size**2 * isinstance(solver, IteratedTikhonov | SpectralCutoff)
-        if exact or not needs_factor(solver):
-            return exact_bytes(size, data, direct=isinstance(solver, Direct)) + spectral
-        return nystrom_bytes(size, data, engine) + spectral
+    # An eigendecomposition runs on the host. It holds the matrix, and twice as much to work in.
+    spectral_bytes = 24 * isinstance(solver, IteratedTikhonov | SpectralCutoff)
 
-    if not engine.holds(needed(count)):
-        fitting = most_centers(
-            lambda size: max(needed(size), needed(size, exact=False), nystrom_bytes(size, data, engine)),
-            engine.memory,
-        )
-        raise NotEnoughMemory(
-            f"{count:,} centres need {format_size(needed(count))} of {engine.memory_name}, but "
-            f"{format_size(engine.memory)} is available. Use centers={fitting} or fewer."
-        )
+    def in_all(size: int, exact: bool = exact) -> int:
+        if exact or not needs_factor(solver):
+            return exact_bytes(size, data, direct=isinstance(solver, Direct)) + spectral_bytes * size**2
+        return nystrom_bytes(size, data, engine) + spectral_bytes * size**2
+
+    def in_any_form(size: int) -> int:
+        return max(in_all(size), in_all(size, exact=False), nystrom_bytes(size, data, engine))
+
+    def on_host(size: int) -> int:
+        return 8 * size * (_WORKING_VECTORS * data.n_outputs + row_width(data.X)) + spectral_bytes * size**2
+
+    for holder, needed in ((engine, in_all(count)), (engine.host, on_host(count))):
+        if not holder.holds(needed):
+            fitting = min(most_centers(in_any_form, engine.memory), most_centers(on_host, engine.host.memory))
+            raise NotEnoughMemory(
+                f"{count:,} centres need {format_size(needed)} of {holder.memory_name}, but "
+                f"{format_size(holder.memory)} is available. Use centers={fitting} or fewer."
+            )
 
 
 def choose_solver(solver: Any, problem: LearningProblem, tol: float) -> Solver:
@@ -112,7 +117,7 @@ class _NystromCosts(_Costs):
         self.tails = math.sqrt(late.mean() / np.median(late)) * ridge**-0.08
         # A penalty too small to tame the centres' weakest directions leaves each rare row an eigenvalue.
         weakest = max(problem.typical_penalty, pivots.min()) / pivots.max()
-        self.unruly = 1 + max(0.0, -math.log10(weakest) - 8) ** 2
+        self.rare_row_slowdown = 1 + max(0.0, -math.log10(weakest) - 8) ** 2
 
     def direct(self) -> float:
         probe = np.ones((self.size, 1))
@@ -132,8 +137,9 @@ class _NystromCosts(_Costs):
     def falkon(self, rows: int) -> float:
         size, precision = self.size, self.problem.precision
         # The constants are fitted to iteration counts on synthetic data of many kinds, with many kernels.
-        doubt = size / (size + rows) * (1 - rows / self.n)
-        iterations = self.digits * (0.5 + 2.6 * self.tails * doubt) * self.unruly if rows < self.n else 1
+        shrinkage = size / (size + rows) * (1 - rows / self.n)  # The centres' weight in the preconditioner.
+        per_digit = (0.5 + 2.6 * self.tails * shrinkage) * self.rare_row_slowdown
+        iterations = self.digits * per_digit if rows < self.n else 1
         if rows == 0:  # Centres that were given or selected may be nothing like the rows.
             iterations *= 1.5
         setup = self._covariance(rows, precision, PRECONDITIONER_ALLOWANCE)

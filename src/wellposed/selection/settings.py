@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils import check_array, check_random_state
 from wellposed import solvers
 from wellposed.data.rows import as_points
 from wellposed.kernels import Custom, Kernel, Precomputed, builtin
-from wellposed.parameters import check_choice, check_count, check_positive, is_auto, is_count
+from wellposed.parameters import check_choice, check_count, check_positive, is_auto, is_count, on_host
 from wellposed.selection.centers import Selector
 
 
@@ -48,8 +49,10 @@ class Settings:
         settings = dataclasses.replace(
             cls(**given),
             kernel=kernel,
-            penalty=_penalty(params["penalty"], n_outputs),
-            centers=_centers(params["centers"], 1 if isinstance(kernel, Precomputed) else n_features),
+            penalty=_penalty(on_host(params["penalty"]), n_outputs),
+            centers=_centers(
+                on_host(params["centers"]), 1 if isinstance(kernel, Precomputed) else n_features
+            ),
             solver=_solver(params["solver"]),
             max_iter=None if is_auto(params["max_iter"]) else params["max_iter"],
             tol=None if is_auto(params["tol"]) else params["tol"],
@@ -73,6 +76,16 @@ class Settings:
 def needs_factor(solver: Any) -> bool:
     """Whether this solver, or "auto", holds an M × M matrix."""
     return is_auto(solver) or solver.needs_factor
+
+
+def rewinder(random_state: Any) -> Callable[[], None]:
+    """A function that puts the generator behind `random_state` back in the state that it has now."""
+    if isinstance(random_state, np.random.Generator):
+        return partial(setattr, random_state.bit_generator, "state", random_state.bit_generator.state)
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        generator = check_random_state(random_state)
+        return partial(generator.set_state, generator.get_state(legacy=False))
+    return lambda: None
 
 
 def _check_logistic(settings: Settings) -> None:

@@ -30,8 +30,8 @@ _MOST_BATCH = 8
 class CudaBasis(Basis):
     """T is computed and kept in float64, with two exceptions for which `metric` makes up.
 
-    With `hurried`, float32 is tried first, and stands if K_MM is far enough from singular. With `compact`,
-    a T that was computed in float64 is kept in float32.
+    With `try_float32`, float32 is tried first, and stands if K_MM is far enough from singular. With
+    `compact`, a T that was computed in float64 is kept in float32.
     """
 
     def __init__(
@@ -41,13 +41,13 @@ class CudaBasis(Basis):
         Z: Points,
         kept: Array | None,
         *,
-        hurried: bool,
+        try_float32: bool,
         compact: bool,
     ) -> None:
         self._engine, self._card, self._kernel = engine, engine.card, kernel
         self.kept, self.centers = (np.arange(Z.shape[0]), Z) if kept is None else (kept, Z[kept])
         self._in_float64 = engine.centers(kernel, self.centers, np.float64)
-        if not (hurried and self._float32_suffices()):
+        if not (try_float32 and self._float32_suffices()):
             least_jitter = compact * _STORAGE_ERROR * Z.shape[0]
             if not (needed := self._factorize_exactly(least_jitter)).all() and kept is None:
                 self.kept = np.flatnonzero(needed) if needed.any() else self.kept[:1]
@@ -60,9 +60,9 @@ class CudaBasis(Basis):
 
     def _factorize(self, dtype: torch.dtype, jitter: float) -> bool:
         def columns(span: slice) -> torch.Tensor:
-            centers = self._in_float64
-            return centers.block(centers.prepare(centers.load(self.centers, span)), dtype)[span.start :]
+            return matrix.transposed(span, dtype)[span.start :]
 
+        matrix = CudaMatrix(self._in_float64, self.centers, np.float64)
         vars(self).pop("_factor", None)  # An earlier attempt holds the memory.
         self._factor = Triangle(self._card, len(self.kept), dtype, columns)
         diagonal = self._factor.diagonal()
@@ -116,9 +116,8 @@ class CudaBasis(Basis):
         allowance: float = 0.0,
     ) -> Covariance:
         size = len(self.kept)
-        if self._factor.dtype == torch.float32 and self._card.room() < triangles.peak_bytes(
-            size, torch.float64
-        ):
+        both_bytes = triangles.peak_bytes(size, self._factor.dtype, torch.float64)
+        if self._factor.dtype == torch.float32 and not self._engine.holds(both_bytes):
             precision = np.float32  # It can only be for a preconditioner: a direct solve takes an exact T.
 
         def moments() -> tuple[Triangle, Array, Array]:
@@ -146,7 +145,7 @@ class CudaBasis(Basis):
         shift, target_mean = self._card.upload(rough, C.dtype), self._card.upload(offset)
         sums = target_mean.new_zeros(C.size, 1 + data.n_outputs)
         row_bytes = 16 * C.size + centers.row_bytes(data.X)[1]
-        spare = self._card.room() - triangles.peak_bytes(C.size)
+        spare = self._engine.memory - triangles.peak_bytes(C.size, self._factor.dtype, C.dtype)
         n_rows = triangles.PANEL * int(np.clip(spare // (2 * row_bytes * triangles.PANEL), 1, _MOST_BATCH))
         for _, strip, (Y, w) in CudaMatrix(centers, data.X, precision).strips(n_rows, data.Y, data.weights):
             roots = ((Y.new_ones(len(Y)) if w is None else w) / data.moments.total_weight).sqrt()

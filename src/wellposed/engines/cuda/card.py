@@ -11,12 +11,15 @@ import torch
 import triton
 
 from wellposed.data.rows import Array
-from wellposed.memory import format_size
+from wellposed.engines.failures import GPU_MEMORY, CardError
+from wellposed.memory import NotEnoughMemory, format_size
 
 Loaded = TypeVar("Loaded")
 
 # A100, H100 and B200. The others do float64 at a sixty-fourth of their float32 rate.
 _FAST_FLOAT64 = {(8, 0), (9, 0), (10, 0)}
+# What the driver keeps on the card for each process, and the share of the rest that survives fragmentation.
+_DRIVER_BYTES, _USABLE_SHARE = 2**29, 0.95
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,12 @@ class Card:
     capability: tuple[int, int]
     multiprocessors: int
     shared_memory: int  # Bytes that one tile may use.
-    memory: int  # Bytes that were free when the card was opened, less a margin.
+    memory: int  # Usable bytes of the idle card. Fits are planned by this, whoever else is using it.
 
     @classmethod
     def open(cls, name: str) -> "Card":
         if not torch.cuda.is_available() or torch.version.cuda is None:
-            raise RuntimeError(
+            raise CardError(
                 f"device={name!r} needs an NVIDIA card, its driver, and a CUDA build of PyTorch (pip install "
                 f"'wellposed[gpu]'). PyTorch {torch.__version__} finds no card; use device='cpu'."
             )
@@ -40,19 +43,20 @@ class Card:
             raise ValueError(f"There is no device {name!r}: the last card is 'cuda:{count - 1}'.")
         device, card = torch.device("cuda", index), torch.cuda.get_device_properties(index)
         if card.major < 8:
-            raise RuntimeError(
+            raise CardError(
                 f"The {card.name} has compute capability {card.major}.{card.minor}, and Triton needs 8.0 "
                 "or newer; use device='cpu'."
             )
         try:
             shared_memory = triton.runtime.driver.active.utils.get_device_properties(index)["max_shared_mem"]
         except Exception as error:
-            raise RuntimeError(
+            raise CardError(
                 f"Triton could not start ({error}). It builds a small launcher on first use, so install "
                 "gcc or clang, and Python's headers."
             ) from error
         capability = (card.major, card.minor)
-        return cls(device, card.name, capability, card.multi_processor_count, shared_memory, _free(device))
+        memory = int(_USABLE_SHARE * (card.total_memory - _DRIVER_BYTES))
+        return cls(device, card.name, capability, card.multi_processor_count, shared_memory, memory)
 
     @property
     def fast_float64(self) -> bool:
@@ -69,9 +73,9 @@ class Card:
 
     def require(self, size: int, purpose: str) -> None:
         if size > (room := self.room()):
-            raise MemoryError(
-                f"{purpose} needs {format_size(size)} of GPU memory, but the {self.name} has "
-                f"{format_size(room)} free. Use fewer centres, or device='cpu'."
+            raise NotEnoughMemory(
+                f"{purpose} needs {format_size(size)} of {GPU_MEMORY}, but the {self.name} has "
+                f"{format_size(room)} free. Free some, or use fewer centres or device='cpu'."
             )
 
     def upload(self, values: Any, dtype: Any = None) -> torch.Tensor:
@@ -122,4 +126,4 @@ def _copy_stream(device: torch.device) -> Any:
 
 def _free(device: torch.device) -> int:
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return int(0.95 * (torch.cuda.mem_get_info(device)[0] + cached))
+    return int(_USABLE_SHARE * (torch.cuda.mem_get_info(device)[0] + cached))

@@ -1,6 +1,7 @@
 """The GPU engine: what runs on the card, in which precision, and what it costs."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from scipy import sparse
 
 from wellposed.data.rows import Array, Points, Rows
-from wellposed.engines.base import Basis, Engine, KernelMatrix, Precision, Symmetric
+from wellposed.engines.base import Basis, Engine, KernelMatrix, Precision, Symmetric, centering
 from wellposed.engines.cuda.basis import CudaBasis
 from wellposed.engines.cuda.card import Card
 from wellposed.engines.cuda.centers import MOST_FUSED, Centers, DenseCenters
@@ -16,6 +17,7 @@ from wellposed.engines.cuda.matrix import DTYPES, CudaMatrix
 from wellposed.engines.cuda.sparse import SparseCenters
 from wellposed.engines.cuda.symmetric import CudaSymmetric
 from wellposed.engines.cuda.triangles import Triangle, peak_bytes
+from wellposed.engines.failures import GPU_MEMORY
 from wellposed.kernels import Kernel
 from wellposed.kernels.base import FormulaKernel, has_formula
 
@@ -29,8 +31,12 @@ _PATIENCE_SECONDS = 1.0
 
 class CudaEngine(Engine):
     def __init__(self, card: Card, host: Engine) -> None:
-        self.card, self.host = card, host
-        self.memory, self.memory_name = card.memory - card.workspace, f"GPU memory ({card.name})"
+        self.card, self._host = card, host
+        self.memory, self.memory_name = card.memory - card.workspace, f"{GPU_MEMORY} ({card.name})"
+
+    @property
+    def host(self) -> Engine:
+        return self._host
 
     def centers(self, kernel: FormulaKernel, Z: Points, precision: Precision) -> Centers:
         if sparse.issparse(Z):
@@ -52,7 +58,7 @@ class CudaEngine(Engine):
         size = Z.shape[0]
         slow = not self.card.fast_float64 and size**3 / 3 * self.flop_seconds(np.float64) > _PATIENCE_SECONDS
         tight = not self._has_room_for_float64(size)
-        return CudaBasis(self, kernel, Z, kept, hurried=slow and not exact, compact=tight and not exact)
+        return CudaBasis(self, kernel, Z, kept, try_float32=slow and not exact, compact=tight and not exact)
 
     def symmetric(self, matrix: Array) -> Symmetric:
         def upload() -> Triangle:
@@ -61,6 +67,23 @@ class CudaEngine(Engine):
             )
 
         return CudaSymmetric(upload(), upload, self.host)
+
+    def gram(
+        self, kernel: Kernel, Z: Points, weights: Array, *, centered: bool = False
+    ) -> tuple[Symmetric, Array]:
+        K = self.matrix(kernel, Z, Z)
+        if not isinstance(K, CudaMatrix):
+            return self.host.gram(kernel, Z, weights, centered=centered)
+        mean = K.product(weights[:, None])[:, 0] if centered else np.zeros(len(weights))
+        shift, roots = map(self.card.upload, (centering(mean, weights), np.sqrt(weights)))
+
+        def columns(span: slice) -> torch.Tensor:
+            below = slice(span.start, None)
+            panel = K.transposed(span, torch.float64)[below].sub_(shift[below, None] + shift[span])
+            return panel.mul_(roots[below, None] * roots[span])
+
+        build = partial(Triangle, self.card, len(weights), torch.float64, columns)
+        return CudaSymmetric(build(), build, self.host), mean
 
     def basis_bytes(self, n_centers: int, precision: Precision) -> int:
         compact = precision is np.float32 and not self._has_room_for_float64(n_centers)

@@ -37,6 +37,10 @@ class CudaMatrix(KernelMatrix):
             K[rows] = download(self._centers.block(strip, DTYPES[self._precision])).T
         return K
 
+    def transposed(self, rows: slice, dtype: torch.dtype) -> torch.Tensor:
+        """K[rows]ᵀ, left on the card."""
+        return self._centers.block(self._centers.prepare(self._centers.load(self._X, rows)), dtype)
+
     def product(self, V: Array) -> Array:
         F, columns = np.empty((self.shape[0], V.shape[1])), self._card.upload(V, torch.float64)
         for rows, forward, _, _ in self._sweep(V.shape[1]):
@@ -84,7 +88,8 @@ class CudaMatrix(KernelMatrix):
     def _prepare(self, rows: slice, points: Any) -> Any:
         strip = self._centers.prepare(points)
         size = (rows.stop - rows.start + PADDING) * self._centers.row_bytes(self._X)[0]
-        if size <= self._spare_bytes:
+        # The cache only saves time, so it gives way when others take the card's memory.
+        if size <= self._spare_bytes and size + 2 * self._card.workspace <= self._card.room():
             self._kept[rows.start, rows.stop] = strip
             self._spare_bytes -= size
         return strip

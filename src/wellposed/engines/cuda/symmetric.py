@@ -10,7 +10,7 @@ from wellposed.data.rows import Array
 from wellposed.engines.base import Engine, LinearMap, Symmetric
 from wellposed.engines.cpu.symmetric import NOT_DEFINITE
 from wellposed.engines.cuda.triangles import Triangle, peak_bytes
-from wellposed.memory import format_size
+from wellposed.memory import NotEnoughMemory, format_size
 
 # The relative error of an entry of a product. Split halves keep 22 bits.
 ROUNDING = {torch.float32: 2.0**-22, torch.float64: 2.0**-52}
@@ -68,7 +68,7 @@ class CudaSymmetric(Symmetric):
 
     def _solve_on_host(self, penalty: Array, B: Array) -> Array:
         if (size := 32 * self._size**2) > self._host.memory:
-            raise MemoryError(
+            raise NotEnoughMemory(
                 f"A direct solve with a penalty of {penalty.min():g} needs {format_size(size)} of "
                 f"{self._host.memory_name}. Use a larger penalty, fewer centres, or solver='falkon'."
             )

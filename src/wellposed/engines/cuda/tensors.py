@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from wellposed.data.rows import Array
+from wellposed.parameters import is_tensor, on_host
 
 
 def is_cuda_tensor(X: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(X, torch.Tensor) and bool(X.is_cuda)
+    return is_tensor(X) and bool(X.is_cuda)
 
 
 class TensorRows:
@@ -21,10 +21,7 @@ class TensorRows:
         self.shape = tuple(tensor.shape)
 
     def __getitem__(self, rows: slice | Array) -> Array:
-        picked = self.tensor[rows if isinstance(rows, slice) else np.array(rows)]
-        # NumPy lacks some of PyTorch's short floats.
-        short = picked.is_floating_point() and picked.element_size() < 4
-        return (picked.float() if short else picked).cpu().numpy()
+        return on_host(self.tensor[rows if isinstance(rows, slice) else np.array(rows)])
 
     def is_finite(self) -> bool:
         """Whether there is no NaN or infinity, found without copying the rows to the host."""
