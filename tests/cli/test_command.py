@@ -44,7 +44,7 @@ def test_fit_says_what_it_did(run, sales, write):
         "200 rows",
         "1 had no target",
         "'note' (free text)",
-        "the mean alone",
+        "the training mean alone",
     ):
         assert phrase in result.out
     assert "inferred" in result.err
@@ -316,7 +316,9 @@ def test_help_imports_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "wellposed", "fit", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--target" in result.stdout
-    assert not [name for name in ("numpy", "duckdb", "sklearn") if name in result.stderr]
+    assert not [
+        name for name in ("numpy", "duckdb", "sklearn", "chardet", "openpyxl") if name in result.stderr
+    ]
 
 
 @pytest.mark.parametrize(

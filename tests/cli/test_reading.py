@@ -152,10 +152,13 @@ def test_numbers_saved_with_spaces(options):
     [
         (lambda frame: frame.to_sql("t", sqlite3.connect("t")), "a SQLite database"),
         (lambda frame: frame.to_pickle("t"), "a Python pickle"),
-        (lambda frame: frame.to_json("t", orient="records"), "JSON"),
-        (lambda frame: frame.to_json("t", orient="records", lines=True), "JSON"),
+        (lambda frame: frame.to_json("t", orient="records"), "a JSON array"),
+        (lambda frame: Path("t").write_text("% Trees\n\n@RELATION t\n@ATTRIBUTE y REAL\n"), "an ARFF file"),
         (lambda frame: frame.to_csv("t", compression="tar"), "a tar archive"),
-        (lambda frame: Path("t").write_bytes(bytes.fromhex("d0cf11e0a1b11ae1")), "a spreadsheet workbook"),
+        (
+            lambda frame: Path("t").write_bytes(bytes.fromhex("d0cf11e0a1b11ae1")),
+            "an old or encrypted workbook",
+        ),
     ],
 )
 def test_other_formats_are_named(save, kind):
@@ -194,7 +197,7 @@ def test_a_header_written_by_numpy(delimiter):
         (b"Title\n\nx,y\n1,2\n\n2,3\noops,4\n", "line 7, column 'x': 'oops' is not a finite number"),
         (b'x,t,y\n1,"a\nb",2\n2,c,3\n1e999,c,4\n', "line 5, column 'x': '1e999' is not a finite number"),
         (b"x,y\n1,2\n2,3\nTRUE,4\n", "line 4, column 'x': 'TRUE' is not a finite number"),
-        (b"x,y\nkg,m\n1,2\n2,3\n", "line 2, column 'y': 'm' is not"),
+        (b"c,y\nash,tall\nash,2\nelm,3\nelm,4\n", "line 2, column 'y': 'tall' is not"),
         (b"x,y\n" + b"".join(b"%d kg,1.5\n" % n for n in range(30)), "line 2, column 'x': '0 kg' is not"),
         (b"x,y\n1,2\n2,3,4\n3,4\n", "line 3: 3 cells, but the header has 2"),
         (b"x,y\n1,2\n2,3\n3", "line 4: 1 cell, but the header has 2"),
@@ -206,8 +209,8 @@ def test_a_header_written_by_numpy(delimiter):
         (b"d,y\n13/02/2024,2\n03/14/2024,3\n", "line 3, column 'd': '03/14/2024' is not a date"),
         (b"d,y\n24.01.05,2\n24.02.17,3\n24.03.30,5\n", "line 2, column 'd': the order of day and month"),
         (b"c,x,y\na,1,2\na,2,3\nTotal,3,5\n", "line 4, column 'c': 'Total' marks a row of totals"),
-        ("c,y\nKöln,2\n".encode("latin-1"), "not UTF-8"),
-        ("x,y\n1,2\n".encode("utf-16"), "not UTF-8"),
+        (b"x,y\n\x81\x8d\x00\x01,2\n", "not all of it is UTF-8, UTF-16 or Windows-1252"),
+        (b'{"x": 1, "y": 2}\n{"x": 2, "y"\n{"x": 1, "y": 2}\n', "Malformed JSON"),
         (gzip.compress(b"x,y\n1,2\n" * 50, mtime=0)[:-9], "cannot be read"),
         (b"PAR1 and no more", "cannot be read as a table"),
     ],

@@ -35,7 +35,9 @@ def _option(metavar: str, text: str, *names: str, **more: Any) -> Any:
     return Option(*names, metavar=metavar, help=text, show_default=False, **more)
 
 
-Data = Annotated[str, Argument(help="CSV, TSV, Parquet, svmlight or NumPy file, or - for standard input.")]
+Data = Annotated[
+    str, Argument(help="A CSV, .xlsx, JSON Lines, Parquet, svmlight or NumPy file; - for standard input.")
+]
 Model = Annotated[str, Argument(help="A model file.")]
 Targets = Annotated[
     list[str] | None,
@@ -51,6 +53,7 @@ Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress or notes.")]
 Decimal = Annotated[DecimalMark | None, Option(help="The decimal mark, where the file leaves it open.")]
 Order = Annotated[DateOrder | None, Option(help="How to read 01/02/2024, where the file leaves it open.")]
+Sheet = Annotated[str | None, _option("NAME", "The sheet of a workbook, where several could be meant.")]
 Memory = Annotated[str | None, _option("SIZE", "Working memory, such as 2GB. Larger data goes to disk.")]
 Jobs = Annotated[int | None, _option("N", "Cores to use. [default: all]", min=1)]
 Device = Annotated[str, _option("NAME", "auto, cpu, cuda or cuda:1.")]
@@ -118,6 +121,7 @@ def fit(
     json: Json = False,
     decimal: Decimal = None,
     date_order: Order = None,
+    sheet: Sheet = None,
     device: Device = "auto",
     max_memory: Memory = None,
     jobs: Jobs = None,
@@ -141,6 +145,7 @@ def predict(
     keep: Annotated[list[str] | None, _option("COLUMNS", "Copy these from the input, as in a,b,c.")] = None,
     decimal: Decimal = None,
     date_order: Order = None,
+    sheet: Sheet = None,
     device: Device = "auto",
     max_memory: Memory = None,
     jobs: Jobs = None,
@@ -160,6 +165,7 @@ def evaluate(
     json: Json = False,
     decimal: Decimal = None,
     date_order: Order = None,
+    sheet: Sheet = None,
     device: Device = "auto",
     max_memory: Memory = None,
     jobs: Jobs = None,

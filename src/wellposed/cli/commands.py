@@ -117,7 +117,9 @@ def _resources(flags: Flags) -> dict[str, object]:
 
 def _workspace(flags: Flags) -> Workspace:
     memory = parse_size(flags.max_memory) if flags.max_memory else available_memory()
-    workspace = Workspace(int(memory * _TABLE_SHARE), flags.jobs, flags.decimal, flags.date_order)
+    workspace = Workspace(
+        int(memory * _TABLE_SHARE), flags.jobs, flags.decimal, flags.date_order, flags.sheet
+    )
     if not flags.quiet:
         workspace.tell = cache(tell)  # A column that is read twice is remarked on once.
     return workspace

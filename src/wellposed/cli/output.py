@@ -109,6 +109,7 @@ def _query(
         labels = [text if classes.dtype.kind in "iu" else literal(text) for text in label_texts(classes)]
         fields[0] = f"[{', '.join(map(guarded, labels))}][p0 + 1]"
     if isinstance(data, Table) and kept:
+        data.expose(sorted(set(kept)))
         source = "cells POSITIONAL JOIN predictions"
         fields = [guarded(f"c{n}") for n in kept] + fields
         # DuckDB would rename the later of two columns with one name, which is the model's.

@@ -1,6 +1,7 @@
 """How good a model's predictions are, beside those of a trivial model."""
 
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
@@ -43,34 +44,44 @@ class Evaluation:
         return [] if self.model.classes is None else self.labels[len(self.model.classes) :]
 
     def scores(self) -> dict[str, Any]:
-        """The baseline predicts these rows' own mean, or their class frequencies."""
-        facts: dict[str, Any] = {"rows": len(self.actual)}
+        """The baseline predicts the training mean or class shares; these rows' own, if the model has none."""
+        known = self.model.training.get("baseline")
+        facts: dict[str, Any] = {"rows": len(self.actual), "baseline": "training" if known else "tested"}
         if self.probabilities is None:
-            pairs = zip(self.model.targets, self.actual.T, self.predicted.T, strict=True)
-            each = {name: _regression_scores(actual, predicted) for name, actual, predicted in pairs}
+            columns = zip(self.actual.T, self.predicted.T, known or self.actual.mean(axis=0), strict=True)
+            each = dict(zip(self.model.targets, starmap(_regression_scores, columns), strict=True))
             return facts | (each[self.model.targets[0]] if len(each) == 1 else {"targets": each})
-        shares = np.bincount(self.actual) / len(self.actual)
+        counts = np.bincount(self.actual)
+        shares = np.pad(known, (0, len(self.unseen_labels))) if known else counts / len(self.actual)
         facts |= {
             "accuracy": float(np.mean(self.actual == self.predicted)),
-            "baseline_accuracy": float(shares.max()),
-            "log_loss": _log_loss(self.probabilities, self.actual),
-            "baseline_log_loss": float(np.mean(np.log(1 / shares[self.actual]))),
+            "baseline_accuracy": float(np.mean(self.actual == shares.argmax())),
+            "log_loss": _log_loss(self.probabilities[np.arange(len(self.actual)), self.actual]),
+            "baseline_log_loss": _log_loss(shares[self.actual]),
         }
-        if len(self.labels) == 2 == np.count_nonzero(shares):
+        if len(self.labels) == 2 == np.count_nonzero(counts):
             facts["auc"] = float(roc_auc_score(self.actual, self.probabilities[:, 1]))
         return facts
 
 
-def _regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, float | None]:
+def baseline_of(model: TableModel, y: np.ndarray) -> dict[str, Any]:
+    """The trivial model of training targets: each one's mean, or each class's share."""
+    if model.task == "regression":
+        return {"baseline": y.reshape(len(y), -1).mean(axis=0).tolist()}
+    return {"baseline": (np.unique(y, return_counts=True)[1] / len(y)).tolist()}
+
+
+def _regression_scores(actual: np.ndarray, predicted: np.ndarray, mean: float) -> dict[str, float | None]:
     rmse, spread = float(np.sqrt(np.mean((predicted - actual) ** 2))), float(actual.std())
     return {
         "rmse": rmse,
-        "baseline_rmse": spread,
+        "baseline_rmse": float(np.sqrt(np.mean((actual - mean) ** 2))),
         "mae": float(np.mean(np.abs(predicted - actual))),
-        "baseline_mae": float(np.mean(np.abs(actual - actual.mean()))),
+        "baseline_mae": float(np.mean(np.abs(actual - mean))),
         "r2": 1 - (rmse / spread) ** 2 if spread else None,
     }
 
 
-def _log_loss(probabilities: np.ndarray, actual: np.ndarray) -> float:
-    return float(-np.mean(np.log(np.maximum(probabilities[np.arange(len(actual)), actual], 1e-15))))
+def _log_loss(probabilities: np.ndarray) -> float:
+    """From each row's probability of its actual class."""
+    return float(-np.mean(np.log(np.maximum(probabilities, 1e-15))))

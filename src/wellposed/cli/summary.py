@@ -96,19 +96,20 @@ def score_lines(label: str, scores: Facts) -> Lines:
 
 def by_target(scores: Facts) -> dict[str, Facts]:
     """A lone target's scores go under the empty name."""
-    return scores.get("targets", {"": scores})
+    return {name: scores | own for name, own in scores.get("targets", {"": {}}).items()}
 
 
 def metrics(scores: Facts) -> list[tuple[str, str, str]]:
     """Each metric's name, value and baseline, in words."""
-    trivial = {"accuracy": "the commonest class", "log_loss": "class frequencies"}
+    trivial = {"accuracy": "majority class", "log_loss": "class frequencies"}
+    whose = "the training" if scores.get("baseline") == "training" else "these rows' own"
 
     def text(key: str) -> str:
         return f"{scores[key]:.1%}" if key.endswith("accuracy") else number(scores[key])
 
     def baseline(key: str) -> str:
         has_one = f"baseline_{key}" in scores
-        return f"{text(f'baseline_{key}')} with {trivial.get(key, 'the mean')} alone" if has_one else ""
+        return f"{text(f'baseline_{key}')} with {whose} {trivial.get(key, 'mean')} alone" if has_one else ""
 
     return [(name, text(key), baseline(key)) for key, name in METRICS.items() if scores.get(key) is not None]
 

@@ -9,7 +9,9 @@ import numpy as np
 from sklearn.base import clone
 
 from wellposed.cli.estimator import estimator_for
-from wellposed.cli.scores import Evaluation
+from wellposed.cli.outliers import leave_out_outliers
+from wellposed.cli.scores import Evaluation, baseline_of
+from wellposed.estimators.labels import check_class_count
 from wellposed.parameters import is_auto
 from wellposed.tables.encoding import Encoding, TableEncoding
 from wellposed.tables.learning import learn_array_encoding, learn_table_encoding
@@ -30,20 +32,28 @@ _SHARE_WORTH_A_REFIT = 0.02
 def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[TableModel, Evaluation | None]:
     start, tell = time.perf_counter(), data.workspace.tell
     rng = np.random.default_rng(flags.seed)
-    target = read_target(data, list(flags.target or []), flags.task)
-    n_rows = len(target.rows)
+    target = read_target(data, list(flags.target or []), flags.task, training=True)
+    n_without_target = data.n_rows - len(target.rows)
+    if target.task == "classification":
+        check_class_count(len(np.unique(target.y)), f"{data.name}: {listing(target.names)}")
     estimator = estimator_for(target.task, flags).set_params(**resources)
     n_train = _put_held_out_last(target, flags, rng)
     if target.task == "classification" and np.all(target.y[:n_train] == target.y[0]):
         rows = "every row" if np.all(target.y == target.y[0]) else "every row that is not held out"
         raise InputError(f"{data.name}: {listing(target.names)} is {str(target.y[0])!r} in {rows}")
     encoding, X = _encode(data, target, n_train, flags, rng)
+    if leave_out_outliers(data, target, encoding, X):
+        rng = np.random.default_rng(flags.seed)
+        n_train = _put_held_out_last(target, flags, rng)
+        encoding, X = _encode(data, target, n_train, flags, rng)
+    n_rows = len(target.rows)
     y, weights = target.y, _weights(data, target, flags.weight)
     model = TableModel(estimator, encoding, target.names)
     how = "" if flags.task else " (inferred; --task overrides)"
     tell(f"Fitting {listing(target.names)} by {target.task}{how}, on {counted(n_train, 'row')}.")
     estimator.fit(X[:n_train], y[:n_train], None if weights is None else weights[:n_train])
 
+    model.training = baseline_of(model, y[:n_train])
     held_out, n_fitted = None, n_train
     if n_train < n_rows:
         held_out = Evaluation.of(model, X[n_train:], y[n_train:], f"held out from {Path(data.name).name}")
@@ -55,10 +65,10 @@ def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[Table
             n_fitted = n_rows
     model.training = {
         "rows": n_fitted,
-        "rows_without_target": data.n_rows - n_rows,
+        "rows_without_target": n_without_target,
         "seconds": round(time.perf_counter() - start, 2),
         "held_out": held_out and held_out.scores(),
-    }
+    } | baseline_of(model, y[:n_fitted])
     return model, held_out
 
 

@@ -11,6 +11,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from wellposed.data.rows import Array, Mapped, Rows
 from wellposed.selection.validation import refuse_missing
 
+MOST_CLASSES = 25_000  # Each class is a column of targets and of coefficients.
+
+
+def check_class_count(count: int, name: str = "y") -> None:
+    if count > MOST_CLASSES:
+        raise ValueError(f"{name} has {count:,} classes, and the limit is {MOST_CLASSES:,}.")
+
 
 def find_classes(labels: Array) -> tuple[Array, Array]:
     """The classes in order, and each row's place among them."""
@@ -26,6 +33,7 @@ def find_classes(labels: Array) -> tuple[Array, Array]:
     kinds = np.array(classes.tolist()) if classes.dtype.kind == "O" else classes
     if kinds.dtype.kind in "fc":
         check_classification_targets(kinds[codes[:1000]] if np.all(kinds == kinds.round()) else kinds)
+    check_class_count(len(classes))
     if len(classes) < 2:
         raise ValueError(
             f"A classifier needs at least two classes, but y has 1 class: {classes.tolist()[0]!r}."

@@ -40,7 +40,7 @@ _ESTIMATOR = """kernel penalty centers solver fit_intercept tol max_iter early_s
     time_budget precision device max_memory n_jobs warm_start checkpoint random_state verbose"""
 _KERNEL = "length_scale linear_map"
 _STOCHASTIC = "step_size batch_size shuffle average"
-_NUMBER = "name mean scale missing"
+_NUMBER = "name mean scale missing extremes"
 
 SCHEMAS = {
     "regressor": Schema("estimators.regressor.KernelRegressor", f"{_ESTIMATOR} calibrate_std"),

@@ -97,7 +97,7 @@ def read_numpy(path: Path, name: str, workspace: Workspace, training: bool) -> A
             # Unpacked to disk, since np.load would read the whole member into memory.
             try:
                 with archive.open(members[key]) as stream:
-                    copy = copy_to_disk(stream, workspace)
+                    copy = copy_to_disk(stream, name, workspace)
             except _NUMPY_ERRORS as error:
                 raise InputError(f"{name}: the array {key!r} is damaged: {error}") from None
             return map_array(copy, name)

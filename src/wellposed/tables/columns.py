@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from wellposed.tables.dates import DAY, as_serial_days
+from wellposed.tables.extremes import extreme_values
 from wellposed.tables.kinds import holds_written_dates, may_be_serial_dates
 from wellposed.tables.levels import level_of, match_levels
 from wellposed.tables.names import counted
@@ -14,6 +15,7 @@ from wellposed.tables.table import Table
 from wellposed.tables.workspace import InputError
 
 MOST_INDICATORS = 24  # A category with more levels is encoded by its mean target.
+_FARTHEST = 1e9  # Standard deviations. The square of a feature must be finite in float32.
 _CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
 
 
@@ -25,6 +27,7 @@ class Number:
     mean: float = 0.0
     scale: float = 1.0
     missing: str = "mean"  # Or "flag", or "refuse" for a model whose training means are unknown.
+    extremes: list[float] = field(default_factory=list, kw_only=True)  # Such as -9999; taken as missing.
 
     kind: ClassVar[str] = "number"
 
@@ -34,14 +37,12 @@ class Number:
 
     @classmethod
     def learn(cls, name: str, values: np.ndarray) -> Self:
-        gaps = np.isnan(values)
-        known = values[~gaps] if gaps.any() else values
+        extremes = extreme_values(values)
+        known = values[~(np.isnan(values) | np.isin(values, extremes))]
         missing = "flag" if len(known) < len(values) else "mean"
-        if not len(known):
-            return cls(name, missing=missing)
-        if known.min() == known.max():
-            return cls(name, float(known[0]), missing=missing)
-        return cls(name, float(known.mean()), float(known.std()), missing)
+        if not len(known) or known.min() == known.max():
+            return cls(name, float(known[:1].sum()), missing=missing)
+        return cls(name, float(known.mean()), float(known.std()), missing, extremes=extremes)
 
     @property
     def width(self) -> int:
@@ -62,8 +63,8 @@ class Number:
         return values
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
-        gaps = np.isnan(values)
-        out[:, 0] = np.where(gaps, 0, (values - self.mean) / self.scale)
+        gaps = np.isnan(values) | np.isin(values, self.extremes)
+        out[:, 0] = np.where(gaps, 0, ((values - self.mean) / self.scale).clip(-_FARTHEST, _FARTHEST))
         if self.missing == "flag":
             out[:, 1] = gaps
 
@@ -78,7 +79,7 @@ class Date(Number):
     kind: ClassVar[str] = "date"
 
     def learn_cycles(self, values: np.ndarray) -> None:
-        times = np.unique(values[~np.isnan(values)])
+        times = np.unique(values[~(np.isnan(values) | np.isin(values, self.extremes))])
         if len(times) > 1:
             span, step = times[-1] - times[0], np.diff(times).min()
             self.periods = [period for period in _CYCLES if 2 * step < period <= span / 1.5]

@@ -12,6 +12,7 @@ from wellposed.tables.numbers import NO_VALUE
 DAY = 86_400
 # 01/02/2024: the only spelling that needs to be told which number is the day.
 UNORDERED = r"^\s*(\d{1,2})([/.-]) ?(\d{1,2})[/.-] ?(\d{4}|\d{2})\b"
+NO_DATE = re.compile(r"(-9{2,}|9{6,})(\.0*)?|-?1(\.0*)?[eE]\+?\d\d")  # Stands in for a missing date.
 
 _MOST_YEARS = 14  # Last numbers farther apart than this may as well be the days of a month.
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -33,7 +34,7 @@ _SERIAL = re.compile(r"[1-7]\d{4}([.,]\d+)?")  # 1927 to 2119.
 def parse_date(text: str, order: str | None) -> float | None:
     """Seconds since 1970 (UTC if a zone is given); NaN for a missing cell; None for anything else."""
     text = " ".join(text.lower().split())
-    if text in NO_VALUE:
+    if text in NO_VALUE or NO_DATE.fullmatch(text):
         return math.nan
     if _SERIAL.fullmatch(text):
         return round((float(text.replace(",", ".")) - _EPOCH_AS_SERIAL) * DAY)

@@ -1,45 +1,61 @@
 """Load a CSV or TSV file: quickly if it is regular, and never with a cell lost."""
 
-import re
-from collections.abc import Sequence
-from itertools import islice
+import csv
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 import duckdb
 
-from wellposed.tables.database import file_literal, first_line, literal
+from wellposed.tables.database import file_literal, literal
 from wellposed.tables.kinds import is_code
-from wellposed.tables.layout import Layout, find_layout
+from wellposed.tables.layout import Layout
 from wellposed.tables.names import counted, key, tidy
-from wellposed.tables.numbers import decimal_mark
+from wellposed.tables.numbers import PLAIN_NUMBER, decimal_mark
 from wellposed.tables.table import Table
+from wellposed.tables.unpacking import LONG_LINE, LONGEST_LINE
+from wellposed.tables.wide import WideTable, is_wide
 from wellposed.tables.workspace import InputError, Workspace
 
-_PLAIN_NUMBER = re.compile(r"(-?\d+\.?\d*(e[+-]?\d+)?)?", re.ASCII)
 _TOTALS = {"total", "totals", "grand total", "sum"}
 
 
-def read_delimited(
-    path: Path, name: str, workspace: Workspace, wanted: Sequence[str], numeric: Sequence[str] | None
-) -> Table:
-    layout = find_layout(path, name, wanted)
-    table = Table(name, workspace, layout.names, layout)
-    head = [cells[: len(layout.names)] for _, cells in islice(layout.rows(), 50)]
-    typed = _plain_columns(layout, head, numeric) if workspace.decimal != "," else set()
-    is_loaded = bool(typed) and _loads_whole(table, layout, head, typed)
-    if not (is_loaded or _loads_whole(table, layout, head, typed=set())):
-        # DuckDB's lenient modes drop cells silently, so an irregular file is first made regular.
-        layout.rewrite(regular := workspace.new_path())
-        try:
-            _load(table, regular, layout.separator, skip=0)
-        except duckdb.InvalidInputException as error:
-            raise InputError(f"{name}: {first_line(error)}") from None
-    if layout.title_lines:
-        workspace.tell(f"{name}: skipped {counted(layout.title_lines, 'line')} above the table.")
-    _drop_empty_rows(table)
+def read_delimited(layout: Layout, workspace: Workspace, numeric: Sequence[str] | None) -> Table:
+    table = Table(layout.name, workspace, layout.names, layout)
+    rows = (cells for _, cells in layout.rows())
+    head = list(islice(rows, 1))
+    if (
+        is_wide(layout.path.stat().st_size / len(",".join([*chain(*head), "\n"])), len(layout.names))
+        or not head
+    ):
+        table = WideTable(layout.name, workspace, layout.names, layout)
+        table.fill(chain(head, rows))
+    else:
+        head += islice(rows, 49)
+        typed = _plain_columns(layout, head, numeric) if workspace.decimal != "," else set()
+        if not (
+            (typed and _loads_whole(table, layout, head, typed)) or _loads_whole(table, layout, head, set())
+        ):
+            # DuckDB's lenient modes drop cells silently, so an irregular file is first made regular.
+            regular = write_csv(chain(head, rows), workspace)
+            if not _load(table, regular, ",", 0):
+                raise InputError(f"{table.name}: {LONG_LINE}")
+        _drop_empty_rows(table)
+    for count, place in (
+        (layout.titles, "above the table"),
+        (layout.units, "between the header and the rows"),
+    ):
+        if count:
+            workspace.tell(f"{table.name}: skipped {counted(count, 'line')} {place}.")
     if table.n_rows > 1:
         _refuse_totals(table)
     return table
+
+
+def write_csv(rows: Iterable[Iterable[object]], workspace: Workspace) -> Path:
+    with (path := workspace.new_path()).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return path
 
 
 def _plain_columns(layout: Layout, head: list[list[str]], numeric: Sequence[str] | None) -> set[int]:
@@ -52,26 +68,29 @@ def _plain_columns(layout: Layout, head: list[list[str]], numeric: Sequence[str]
     columns = {
         column: cells
         for column, cells in enumerate(zip(*head, strict=False))
-        if is_numeric(layout.names[column], cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
+        if is_numeric(layout.names[column], cells) and all(map(PLAIN_NUMBER.fullmatch, filter(None, cells)))
     }
     has_point = decimal_mark(cell for cells in columns.values() for cell in cells) == "."
     return set(columns) if has_point and layout.separator != ";" else set()
 
 
-def _load(table: Table, path: Path, separator: str, skip: int) -> None:
+def _load(table: Table, path: Path, separator: str, skip: int) -> bool:
     types = {f"c{n}": "DOUBLE" if n in table.typed_numbers else "VARCHAR" for n in range(len(table.names))}
-    table.load(
-        f"""FROM read_csv({file_literal(path)}, auto_detect = false, header = false, skip = {skip},
-            delim = {literal(separator)}, quote = '"', escape = '"', strict_mode = true, columns = {types},
-            compression = 'none', hive_partitioning = false, buffer_size = 4000000)"""
-    )
+    try:  # The buffer holds the longest line, since DuckDB silently drops a last one that outgrows it.
+        table.load(
+            f"""FROM read_csv({file_literal(path)}, auto_detect = false, header = false, skip = {skip},
+                delim = {literal(separator)}, quote = '"', escape = '"', strict_mode = true,
+                columns = {types}, compression = 'none', hive_partitioning = false,
+                max_line_size = {LONGEST_LINE + 10**6}, buffer_size = {LONGEST_LINE + 2 * 10**6})"""
+        )
+    except (duckdb.InvalidInputException, duckdb.ConversionException):
+        return False
+    return True
 
 
 def _loads_whole(table: Table, layout: Layout, head: list[list[str]], typed: set[int]) -> bool:
     table.typed_numbers = typed
-    try:
-        _load(table, layout.path, layout.separator, layout.skip)
-    except (duckdb.InvalidInputException, duckdb.ConversionException):
+    if not _load(table, layout.path, layout.separator[0], layout.skip):
         return False
 
     def values(row: Sequence[str | None]) -> list[float | str]:
@@ -94,9 +113,7 @@ def _drop_empty_rows(table: Table) -> None:
 
 def _refuse_totals(table: Table) -> None:
     last = table.n_rows - 1
-    (cells,) = table.query(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM cells WHERE rowid = {last}")
-    column, cell = next(((n, cell) for n, cell in enumerate(cells) if cell and cell.strip()), (0, ""))
-    if cell.strip(" :").lower() in _TOTALS:
-        ((count,),) = table.query(f"SELECT count(*) FROM cells WHERE c{column} = {literal(cell)}")
-        if count == 1:
-            raise InputError(f"{table.place(last, column)}: {cell!r} marks a row of totals; delete the row")
+    cells = (table.cell(last, column) for column in range(len(table.names)))
+    column, cell = next(((n, cell) for n, cell in enumerate(cells) if cell.strip()), (0, ""))
+    if cell.strip(" :").lower() in _TOTALS and cell not in table.texts(column, slice(0, last)):
+        raise InputError(f"{table.place(last, column)}: {cell!r} marks a row of totals; delete the row")

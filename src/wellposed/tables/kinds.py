@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from wellposed.tables.dates import as_serial_days, is_date, parse_date
+from wellposed.tables.dates import NO_DATE, as_serial_days, is_date, parse_date
 from wellposed.tables.names import key, words
 from wellposed.tables.numbers import is_number
 from wellposed.tables.table import Table
@@ -20,8 +20,8 @@ _TIME_WORDS = {"t", "x", "time", "step", "period", "second", "minute", "hour", "
 
 def guess_kind(table: Table, column: int) -> str:
     """One of "number", "date" and "text". A few odd cells do not change it: reading then names them."""
-    cells = table.samples[column]
-    if not cells:
+    cells = table.sample(column)
+    if not cells or column in table.categories:
         return "text"
     others = [] if column in table.typed_numbers else [cell for cell in cells if not is_number(cell)]
     if _holds_dates_as_numbers(table.names[column], cells, others):
@@ -40,7 +40,7 @@ def guess_kind(table: Table, column: int) -> str:
 
 def _holds_dates_as_numbers(name: str, cells: list[str], others: list[str]) -> bool:
     """20240131, or a spreadsheet's count of days. `others` are the cells that are not numbers."""
-    if not all(map(is_date, cells)):
+    if not all(map(is_date, cells)) or not (cells := [cell for cell in cells if not NO_DATE.fullmatch(cell)]):
         return False
     if others or "date" in words(name):
         return True
@@ -51,12 +51,18 @@ def _holds_dates_as_numbers(name: str, cells: list[str], others: list[str]) -> b
 
 
 def holds_written_dates(table: Table, column: int) -> bool:
-    return guess_kind(table, column) == "date" and not all(map(is_number, table.samples[column]))
+    return guess_kind(table, column) == "date" and not all(map(is_number, table.sample(column)))
 
 
 def is_code(name: str) -> bool:
     """True for a name such as "store_id", whose numbers have no order."""
     return words(name)[-1:] == ["id"] or key(name).endswith(_POSTCODES)
+
+
+def holds_digits_as_text(table: Table, column: int) -> bool:
+    """True for labels such as "20" in a file that has types: Polars saves a category so."""
+    is_text = not table.layout and table.typed_numbers and column not in table.typed_numbers
+    return bool(is_text) and all(map(str.isdigit, table.sample(column))) and not unusable_text(table, column)
 
 
 def is_row_identifier(name: str, values: np.ndarray) -> bool:
@@ -78,5 +84,5 @@ def unusable_text(table: Table, column: int) -> str | None:
     distinct, filled = table.n_distinct(column)
     if distinct <= max(filled / 2, 1) or (distinct < 10 and distinct < filled):
         return None
-    cells = table.samples[column]
+    cells = table.sample(column)
     return "free text" if sum(len(cell.split()) for cell in cells) > 3 * len(cells) else "identifier"

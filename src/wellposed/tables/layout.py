@@ -1,21 +1,25 @@
-"""Where the table lies in a text file: its separator, its header, and the line of each row."""
+"""Where the table lies in a text file: its separator, its header, and the line of each row.
+
+DuckDB's sniffer cannot be asked: it splits "1,5;2,5" at the commas, takes a file with one ragged row
+for a single column, and knows neither aligned columns nor the names that the user is looking for.
+"""
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
+from statistics import mode
 
 from wellposed.tables.names import counted, key, tidy
-from wellposed.tables.numbers import is_number
+from wellposed.tables.numbers import NO_VALUE, is_number
+from wellposed.tables.unpacking import LONG_LINE, LONGEST_LINE
 from wellposed.tables.workspace import InputError
 
-_SEPARATORS = "\t;|,"
-_HEAD_RECORDS = 60
-_LONGEST_CELL = 2_000_000  # DuckDB's limit for a line.
-
-Record = tuple[int, list[str]]
+MOST_COLUMNS = 200_000
+_ALIGNED = ("\t+", " +")  # Runs of tabs, and runs of any blanks.
+_HEAD_LINES, _HEAD_BYTES = 500, 200_000
 
 
 @dataclass
@@ -24,115 +28,120 @@ class Layout:
     name: str
     separator: str
     names: list[str]
-    skip: int  # Records before the first row, the header included.
-    title_lines: int  # Records with text above the header.
+    skip: int = 0  # Records before the first row, the header included.
+    titles: int = 0  # Records with text above the header.
+    units: int = 0  # Records with text between the header and the first row.
 
-    def rows(self) -> Iterator[Record]:
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
         """The line number and cells of each row that is not empty."""
-        records = islice(_records(self.path, self.name, self.separator), self.skip, None)
-        return (record for record in records if _filled(record[1]))
-
-    def line_of(self, row: int) -> int:
-        return next(islice(self.rows(), row, None))[0]
-
-    def rewrite(self, path: Path) -> None:
-        """Write the rows alone in strict CSV, or name the first that does not match the header."""
         width = len(self.names)
-        needed = max(position for position, name in enumerate(self.names, 1) if name)
-        with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, delimiter=self.separator)
-            for line, cells in self.rows():
-                if len(cells) < needed or _filled(cells[width:]):
-                    raise InputError(
-                        f"{self.name}, line {line}: {counted(len(cells), 'cell')}, but the header has {width}"
-                    )
-                writer.writerow((cells + [""] * width)[:width])
+        needed = max((position for position, name in enumerate(self.names, 1) if name), default=0)
+        with self.path.open(encoding="utf-8-sig", newline="") as file:
+            for line, cells in islice(_records(file, self.name, self.separator, True), self.skip, None):
+                if not any(cell.strip(" ") for cell in cells):
+                    continue
+                if len(cells) < needed or _span(cells[width:]):
+                    found = counted(len(cells), "cell")
+                    raise InputError(f"{self.name}, line {line}: {found}, but the header has {width}")
+                yield line, cells[:width] + [""] * (width - len(cells))
 
 
-def find_layout(path: Path, name: str, wanted: Sequence[str]) -> Layout:
-    """Take as header the record that holds most of the `wanted` names and best matches what follows it."""
-    keys = set(map(key, wanted))
-    candidates = [header for mark in _SEPARATORS for header in _headers(_head(path, name, mark), mark, keys)]
-    if not candidates:
-        raise InputError(f"{name}: the file is empty")
-    header = max(candidates, key=lambda candidate: candidate.merit)
-    if len(header.cells) == 1 and not (header.matches or _numbers(header.cells)):
-        header = _spaced_header(_head(path, name, " "), keys) or header
-    cells, index = header.cells, header.index
-    if not header.matches and _is_data(cells, keys):
-        names, skip = [f"column{n + 1}" for n in range(len(cells))], index
-    else:
-        underneath = _head(path, name, header.separator)[index + 1 : index + 2]
-        is_underlined = any(_filled(row) > 1 and not "".join(row).strip("-= ") for row in underneath)
-        names, skip = list(map(tidy, cells)), index + 1 + is_underlined
-    return Layout(path, name, header.separator, names, skip, header.title_lines)
-
-
-@dataclass
-class _Header:
-    """A record that may be the header, or the first row of a file without one."""
-
-    separator: str
-    cells: list[str]
-    index: int
-    title_lines: int
-    matches: int  # The wanted names that it holds.
-    fits: bool  # Whether most of the next rows are no longer.
-
-    @property
-    def merit(self) -> tuple[int, ...]:
-        return self.matches, self.fits and len(self.cells) > 1, self.fits, _filled(self.cells), -self.index
-
-
-def _headers(head: list[list[str]], separator: str, keys: set[str]) -> Iterator[_Header]:
-    records = [(index, cells) for index, cells in enumerate(head) if _filled(cells)]
-    width, full_rows = max(map(_filled, head), default=0), 0
-    for above, (index, cells) in enumerate(records):
-        below = [_span(row) for _, row in records[above + 1 : above + 11]]
-        fits = 2 * sum(span <= len(cells) for span in below) >= len(below)
-        matches = len(keys.intersection(map(key, cells)))
-        # Below a full row, a cell that equals a wanted name is more likely data than a header.
-        if not full_rows or (matches and (width <= 2 or full_rows == 1) and not _numbers(cells)):
-            yield _Header(separator, cells, index, above, matches, fits)
-        full_rows += _filled(cells) == width > 1 or _numbers(cells) > 1
-
-
-def _is_data(cells: list[str], keys: set[str]) -> bool:
-    """Whether a first record is half numbers, or has some and the columns are asked for by number."""
-    by_number = bool(keys) and all(re.fullmatch(r"column\d+", name) for name in keys)
-    return _numbers(cells) >= (1 if by_number else _filled(cells) / 2)
-
-
-def _spaced_header(head: list[list[str]], keys: set[str]) -> _Header | None:
-    """Spaces separate cells only where every row has as many, with names or numbers in the first."""
-    records = [(index, cells) for index, cells in enumerate(head) if _filled(cells)]
-    index, cells = records[0]
-    cells = cells[1:] if cells[0] == "#" else cells  # As NumPy writes a header.
-    matches = len(keys.intersection(map(key, cells)))
-    is_regular = _filled(cells) > 1 and all(_filled(row) == _filled(cells) for _, row in records[1:])
-    if not (is_regular and (matches or _numbers(cells) == _filled(cells))):
-        return None
-    return _Header(" ", cells[: _span(cells)], index, 0, matches, fits=True)
-
-
-def _head(path: Path, name: str, separator: str) -> list[list[str]]:
-    # Not strict, since quotes make no sense under the wrong separator.
-    return [cells for _, cells in islice(_records(path, name, separator, strict=False), _HEAD_RECORDS)]
-
-
-def _records(path: Path, name: str, separator: str, strict: bool = True) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+def find_layout(
+    path: Path, name: str, wanted: Sequence[str], separators: Sequence[str] = (*"\t;|,", *_ALIGNED)
+) -> Layout:
+    """Take the separator and header that give most of the `wanted` names, and the most regular rows."""
+    head: list[str] = []
+    keys, size = set(map(key, wanted)), 0
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
-        line = 1
-        try:
-            for cells in reader:
-                yield line, cells
-                line = reader.line_num + 1
-        except UnicodeDecodeError:
-            raise InputError(f"{name}: the file is not UTF-8 text; save it as CSV UTF-8") from None
-        except csv.Error as error:
-            raise InputError(f"{name}, line {line}: a quote is misplaced or not closed ({error})") from None
+        while len(head) < _HEAD_LINES and (line := file.readline()):
+            head.append(line)
+            if (size := size + min(len(line), _HEAD_BYTES // 5)) >= _HEAD_BYTES:
+                break
+    if head and is_number(head[-1]):  # The space in "1 234" separates thousands.
+        separators = [separator for separator in separators if separator not in _ALIGNED]
+    readings = (_reading(path, name, head, separator, keys) for separator in separators)
+    _, layout = max(readings, key=lambda reading: reading[0])
+    return layout
+
+
+def _reading(
+    path: Path, name: str, head: list[str], separator: str, keys: set[str]
+) -> tuple[tuple[float, ...], Layout]:
+    """How well this separator suits the file's first lines, and the layout that it gives."""
+    records = [cells[: MOST_COLUMNS + 1] for _, cells in _records(head, name, separator, strict=False)]
+    places = [place for place, cells in enumerate(records) if _span(cells)]
+    if not (rows := [records[place] for place in places]):
+        return (-1,), Layout(path, name, separator, [])
+    is_aligned = separator in _ALIGNED
+    by_number = bool(keys) and all(re.fullmatch(r"column\d+", name) for name in keys)
+    index, matches, regularity = _header(rows, keys, is_aligned, by_number)
+    header = rows[index]
+    if not matches and _numbers(header) >= (1 if by_number else _filled(header) / 2):
+        names = [f"column{n + 1}" for n in range(len(header))]
+        layout = Layout(path, name, separator, names, places[index], index)
+    else:
+        below = rows[index + 1 :]
+        units = list(takewhile(lambda n: _is_units(below[n], below[n + 1 :]), range(min(3, len(below)))))
+        skip = places[index + len(units)] + 1
+        layout = Layout(path, name, separator, list(map(tidy, header)), skip, index, len(units))
+    numeric = _numbers(rows[-1]) / _filled(rows[-1])
+    return (matches, regularity, matches and not is_aligned, numeric, not is_aligned, _filled(header)), layout
+
+
+def _header(
+    rows: list[list[str]], keys: set[str], is_aligned: bool, by_number: bool
+) -> tuple[int, int, float]:
+    """The header's index (or the first row's), the wanted names in it, and the share of rows that fit it."""
+    spans, filled, numbers = (list(map(count, rows)) for count in (_span, _filled, _numbers))
+    # Split at blanks, a title can have more cells than the table.
+    width = mode(filled[::-1]) if is_aligned else max(filled)
+    candidates, full_rows = [], 0
+    for n, cells in enumerate(rows):
+        has_numbers_below = any(numbers[n + 1 : n + 2])
+        # Below a full row, a wanted name is a header only where a new table can start.
+        is_new = not numbers[n] and (
+            full_rows == 1 or any(numbers[n + 1 : n + 4]) or spans[n] != spans[n - 1]
+        )
+        matches = len(keys.intersection(map(key, cells))) if is_new or not full_rows else 0
+        if is_aligned and by_number and not (matches or numbers[n]) and any(numbers):
+            continue
+        if matches or not full_rows:
+            fits = [spans[m] <= len(cells) and spans[n] <= len(rows[m]) for m in range(n + 1, len(rows))]
+            share = (sum(fits) / len(fits) if fits else 0.5) * (len(cells) > 1)
+            candidates.append((matches, share >= 0.5, filled[n], has_numbers_below, -n, share))
+        full_rows += filled[n] == width > 1 or numbers[n] > max(1, is_aligned * filled[n] / 2)
+    matches, *_, index, share = max(candidates)
+    return -index, matches, share
+
+
+def _is_units(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is an underline, or has words above columns of numbers and no cell like those below."""
+    if _filled(cells) > 1 and not "".join(cells).strip("-= "):
+        return True
+    words = {n: cell for n, cell in enumerate(cells[:200]) if cell.strip().lower() not in NO_VALUE}
+    columns = [[row[n] for row in below[:20] if n < len(row)] for n in words]
+    recurs = any(word in column for word, column in zip(words.values(), columns, strict=True))
+    is_amount = any(is_number(word.lstrip("<>")) for word in words.values())
+    return not (recurs or is_amount) and any(2 * _numbers(column) >= len(column) > 0 for column in columns)
+
+
+def _records(
+    lines: Iterable[str], name: str, separator: str, strict: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line and cells. Quotes can only be `strict` under the right separator."""
+    if separator == " +":  # NumPy starts a header with "# ".
+        lines = (line.replace("\t", " ").strip().removeprefix("# ") for line in lines)
+    elif separator == "\t+":
+        lines = (re.sub(r"\t[\t ]*", "\t", line.strip()) for line in lines)
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
+    reader, line = csv.reader(lines, delimiter=separator[0], skipinitialspace=True, strict=strict), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        cause = LONG_LINE if "limit" in str(error) else f"a quote is misplaced or not closed ({error})"
+        raise InputError(f"{name}, line {line}: {cause}") from None
 
 
 def _filled(cells: list[str]) -> int:
@@ -140,7 +149,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _span(cells: list[str]) -> int:
-    return max(position for position, cell in enumerate(cells, 1) if cell.strip(" "))
+    return max((position for position, cell in enumerate(cells, 1) if cell.strip(" ")), default=0)
 
 
 def _numbers(cells: list[str]) -> int:

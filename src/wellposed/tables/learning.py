@@ -84,14 +84,16 @@ def _learn_column(
     if role in ("ignored", "weights"):
         return role
     if not name:
-        return "no name" if table.samples[position] else "empty"
+        return "no name" if table.sample(position) else "empty"
     kind = role or kinds.guess_kind(table, position)
     column: Column
     if kind == "date":
         cells, order = read_dates(table, position)
         column = replace(Date.learn(name, cells[rows]), order=order)
         column.learn_cycles(cells[rows])
-    elif kind == "number" and (role or not kinds.is_code(name)):
+    elif kind == "number" and (
+        role or not (kinds.is_code(name) or kinds.holds_digits_as_text(table, position))
+    ):
         remedy = "; correct it, or pass the column to --categorical or --ignore"
         cells = read_numbers(table, position, remedy)
         if not role and len(table.names) > 2 and kinds.is_row_identifier(name, cells):

@@ -1,6 +1,7 @@
 """An estimator together with the encoding of its input."""
 
 import os
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -21,7 +22,7 @@ class TableModel:
     estimator: Any
     encoding: Encoding
     targets: list[str]
-    training: dict[str, Any] = field(default_factory=dict)  # Row counts, time and held-out scores.
+    training: dict[str, Any] = field(default_factory=dict)  # Row counts, time, baseline and held-out scores.
 
     @classmethod
     def around(cls, estimator: Any) -> Self:
@@ -58,10 +59,14 @@ class TableModel:
             raise ValueError("the encoding does not give the number of features that the estimator takes")
 
     def transform(self, data: Any) -> Any:
-        """The features that `estimator` takes."""
+        """The features that `estimator` takes. Unseen levels and filled cells give warnings."""
+        notes: list[str] = []
         # The result outlives the workspace, so it must not be put on disk.
-        with Workspace(memory=2 * available_memory()) as workspace:
-            return self.encoding.features(read(data, workspace, self.encoding.names))
+        with Workspace(memory=2 * available_memory(), tell=notes.append) as workspace:
+            X = self.encoding.features(read(data, workspace, self.encoding.names))
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return X
 
     def predict(self, data: Any, **options: Any) -> Any:
         return self.estimator.predict(self.transform(data), **options)

@@ -12,7 +12,7 @@ def tidy(text: str) -> str:
 
 def key(name: str) -> str:
     """The same for "Unit Price", "unit_price" and "UNITPRICE", and for NumPy's "# unit_price"."""
-    return re.sub(r"^# |[\s_.-]+", "", tidy(name).casefold())
+    return re.sub(r"^# ?(?=.)|[\s_.-]+", "", tidy(name).casefold())
 
 
 def words(name: str) -> list[str]:

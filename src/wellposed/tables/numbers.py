@@ -8,6 +8,7 @@ MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "nul
 # These can be a category's name, but they are never a number or a date.
 NO_VALUE = MISSING | {"none", "-", "--", "–", "—", "."}
 BOOLEANS = {"false": 0, "true": 1}
+PLAIN_NUMBER = re.compile(r"-?\d+(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 
 _FULL_WIDTH = {chr(0xFEE0 + ord(character)): character for character in "0123456789.,+-%"}
 _ORNAMENTS = str.maketrans(
@@ -28,6 +29,8 @@ def parse_number(text: str, decimal: str | None) -> float | None:
 
     Where the decimal mark is unknown, only a cell that has one possible value is read.
     """
+    if (decimal == "." or "." not in text) and PLAIN_NUMBER.fullmatch(text):
+        return float(text)
     if decimal is None:
         readings = {parse_number(text, mark) for mark in ".,"} - {None}
         return readings.pop() if len(readings) == 1 else None
@@ -49,19 +52,20 @@ def parse_number(text: str, decimal: str | None) -> float | None:
 
 def is_number(text: str) -> bool:
     """True if `text` is a number under either decimal mark."""
-    return any((value := parse_number(text, mark)) is not None and math.isfinite(value) for mark in ".,")
+    value = parse_number(text, ".")
+    value = parse_number(text, ",") if value is None else value
+    return value is not None and math.isfinite(value)
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that more of the cells need, or None if they do not tell."""
-    lead = sum(
-        (parse_number(cell, ".") is not None) - (parse_number(cell, ",") is not None)
-        for cell in cells
-        if "." in cell or "," in cell
-    )
-    if lead == 0:
-        return None
-    return "." if lead > 0 else ","
+    lead = 0
+    for cell in cells:
+        if "." in cell or "," in cell:
+            lead += (parse_number(cell, ".") is not None) - (parse_number(cell, ",") is not None)
+        if abs(lead) == 10:  # Enough to tell.
+            break
+    return "." if lead > 0 else "," if lead else None
 
 
 def plain_number_sql(cell: str, decimal: str | None) -> str:

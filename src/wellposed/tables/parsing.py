@@ -1,13 +1,13 @@
 """A whole column as numbers or as dates, or a message that names the cell which is neither."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from wellposed.tables.dates import UNORDERED, Unordered, iso_date_sql, parse_date
 from wellposed.tables.numbers import BOOLEANS, decimal_mark, is_number, parse_number, plain_number_sql
-from wellposed.tables.table import Table
+from wellposed.tables.table import Table, as_text
 from wellposed.tables.workspace import InputError
 
 
@@ -20,28 +20,26 @@ def read_numbers(table: Table, column: int, remedy: str = "") -> np.ndarray:
         return "is not a finite number" + remedy
 
     def parse(cell: str) -> float | None:
+        value = parse_number(cell, mark)
         # Only a whole column of them is 1 and 0. Among numbers, TRUE is a mistake.
-        if _word(cell) in BOOLEANS and all(_word(other) in BOOLEANS for other in table.samples[column]):
-            return BOOLEANS[_word(cell)]
-        return parse_number(cell, mark)
+        if value is None and all(other.strip().lower() in BOOLEANS for other in table.sample(column)):
+            return BOOLEANS.get(cell.strip().lower())
+        return value
 
+    mark: str | None
     if column in table.typed_numbers:
-        mark, plain = None, f"CAST(c{column} AS DOUBLE)"
+        mark, plain = ".", f"CAST(c{column} AS DOUBLE)"
     else:
-        mark = table.workspace.decimal or decimal_mark(table.samples[column]) or table.usual_decimal_mark
-        plain = plain_number_sql(table.text(column), mark)
+        mark = table.workspace.decimal or decimal_mark(table.sample(column)) or table.usual_decimal_mark
+        plain = plain_number_sql(as_text(column), mark)
     return _parse(table, column, plain, parse, explain)
-
-
-def _word(cell: str) -> str:
-    return cell.strip().lower()
 
 
 def read_dates(table: Table, column: int, known_order: str | None = None) -> tuple[np.ndarray, str | None]:
     """Seconds since 1970, and the order of day and month if the column needed one."""
     order = table.workspace.date_order or _date_order(table, column, known_order)
     cause = "is not a date" + (f" in the order {order}" if order else "")
-    plain = iso_date_sql(table.text(column))
+    plain = iso_date_sql(as_text(column))
     return _parse(table, column, plain, partial(parse_date, order=order), lambda _: cause), order
 
 
@@ -50,25 +48,22 @@ def _parse(
 ) -> np.ndarray:
     """Plain cells are converted by the SQL in `plain`, and the rest by `parse`."""
     values = table.workspace.empty((table.n_rows,), np.float64)
-    # Infinity marks the cells that are left to `parse`.
-    otherwise = f"CASE WHEN c{column} IS NULL THEN 'nan'::DOUBLE ELSE 'inf'::DOUBLE END"
     for rows in table.workspace.blocks(table.n_rows, width=4):
-        block = values[rows]
-        block[:] = table.fetch(f"coalesce({plain}, {otherwise})", rows)
-        if not (rest := np.flatnonzero(np.isinf(block))).size:
+        values[rows] = table.convert(column, rows, plain)
+        if not (rest := rows.start + np.flatnonzero(np.isinf(values[rows]))).size:
             continue
-        between = slice(rows.start + rest[0], rows.start + rest[-1] + 1)
-        cells, parse_once = np.asarray(table.fetch(table.text(column), between)), cache(parse)
-        for row, cell in zip(rest, cells[rest - rest[0]], strict=True):
-            if (value := parse_once(cell)) is None or abs(value) == np.inf:
-                place = table.place(rows.start + int(row), column)
-                raise InputError(f"{place}: {cell[:60]!r} {explain(cell)}")
-            block[row] = value
+        cells = np.asarray(table.texts(column, slice(rest[0], rest[-1] + 1)), object)[rest - rest[0]]
+        parsed = {cell: np.inf if (value := parse(cell)) is None else value for cell in set(cells)}
+        values[rest] = list(map(parsed.get, cells))
+        for row in rest[np.isinf(values[rest])]:
+            cell = table.cell(row, column)
+            raise InputError(f"{table.place(int(row), column)}: {cell[:60]!r} {explain(cell)}")
     return values
 
 
 def _date_order(table: Table, column: int, known: str | None) -> str | None:
-    text = table.text(column)
+    table.expose([column])
+    text = as_text(column)
     parts = f"regexp_extract({text}, '{UNORDERED}', ['a', 'separator', 'b', 'c'])"
     ((row, *facts),) = table.query(
         f"""SELECT min(rowid), list(DISTINCT p.a::INT), list(DISTINCT p.b::INT), list(DISTINCT p.c),

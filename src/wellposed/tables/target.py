@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wellposed.estimators.labels import check_class_count
 from wellposed.tables.arrays import Arrays, map_array
+from wellposed.tables.extremes import extreme_values
 from wellposed.tables.kinds import guess_kind, holds_written_dates
 from wellposed.tables.levels import distinct_levels, label_texts, match_levels
 from wellposed.tables.names import column_names, counted, listing, tidy
@@ -18,6 +20,7 @@ from wellposed.tables.unpacking import unpack
 from wellposed.tables.workspace import InputError
 
 _MOST_INFERRED_CLASSES = 20
+_LONGEST_LABEL = 1_000
 
 
 @dataclass
@@ -29,13 +32,23 @@ class Target:
 
 
 def read_target(
-    data: Data, names: list[str], task: str | None = None, classes: np.ndarray | None = None
+    data: Data,
+    names: list[str],
+    task: str | None = None,
+    classes: np.ndarray | None = None,
+    training: bool = False,
 ) -> Target:
     """Read the target, inferring the `task` if it is None. A model's `classes` fix the labels' spelling."""
     if isinstance(data, Table):
         names, y, known = _from_table(data, names, task, classes)
     else:
         names, y, known = _from_arrays(data, names)
+    if training and task != "classification" and y.dtype.kind in "if":
+        for outcome in y.reshape(len(y), -1).T:
+            # Large targets are often real, so they must lie much farther out than a feature's extremes.
+            if 0 < (is_far := np.isin(outcome, far := extreme_values(outcome, gap=50))).sum() <= 3:
+                data.workspace.tell(f"{data.name}: took the extreme target {far[0]:g} for a missing one.")
+                known &= ~is_far
     rows: np.ndarray = np.flatnonzero(known).astype(np.int32 if data.n_rows < 2**31 else np.int64)
     if not len(rows):
         raise InputError(f"{data.name}: no row has a value for {listing(names)}")
@@ -52,7 +65,7 @@ def read_target(
     if y.dtype.kind == "f" and isinstance(data, Table) and classes is None:
         column = data.find(names[0])
         # Labels such as 007 and 1.10 keep their spelling.
-        if not _whole(y) or any(re.match(r"0\d", cell) for cell in data.samples[column]):
+        if not _whole(y) or any(re.match(r"0\d", cell) for cell in data.sample(column)):
             y = _labels(data, column, None)[0][rows]
     if y.dtype.kind == "f":
         y = y.astype(np.int64 if _whole(y) else str)
@@ -60,7 +73,7 @@ def read_target(
 
 
 def _infer_task(y: np.ndarray, data: Data) -> str:
-    if y.dtype.kind == "U" and len(np.unique(y)) > max(_MOST_INFERRED_CLASSES, len(y) / 2):
+    if y.dtype.kind in "UO" and len(np.unique(y)) > max(_MOST_INFERRED_CLASSES, len(y) / 2):
         raise InputError(
             f"{data.name}: the target holds text such as {str(y[0])[:60]!r}, and few values repeat; "
             "write it as plain numbers, or pass --task classification"
@@ -91,7 +104,11 @@ def _from_table(
 
 
 def _labels(table: Table, column: int, classes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    name = f"{table.name}: {table.names[column]!r}"
+    check_class_count(table.n_distinct(column)[0], name)
     codes, texts = table.factorize(column)
+    if (longest := max(map(len, texts))) > _LONGEST_LABEL:
+        raise InputError(f"{name} has a label of {longest:,} characters, and the limit is {_LONGEST_LABEL:,}")
     texts = list(map(tidy, texts))
     levels = [] if classes is None else label_texts(classes)
     # Among other two-letter codes, NA is North America or Namibia.
@@ -101,7 +118,10 @@ def _labels(table: Table, column: int, classes: np.ndarray | None) -> tuple[np.n
     known = np.array([text.lower() not in MISSING or text in real for text in texts])
     is_new = known & (match_levels(texts, levels) == len(levels))
     levels += distinct_levels(texts, np.bincount(codes) * is_new)
-    return np.array([*levels, ""])[match_levels(texts, levels)][codes], known[codes]
+    # An array of `str` sorts faster, but gives every row the room of the longest label.
+    return np.array([*levels, ""], str if longest <= 32 else object)[match_levels(texts, levels)][
+        codes
+    ], known[codes]
 
 
 def _from_arrays(data: Arrays, names: list[str]) -> tuple[list[str], np.ndarray, np.ndarray]:

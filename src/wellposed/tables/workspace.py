@@ -26,6 +26,7 @@ class Workspace:
     n_jobs: int | None = None
     decimal: str | None = None
     date_order: str | None = None
+    sheet: str | None = None
     tell: Callable[[str], None] = lambda message: None
     cleanup: ExitStack = field(default_factory=ExitStack, init=False)
 

@@ -1,0 +1,70 @@
+"""The few rows that a lone extreme cell would let decide a fit."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from wellposed.tables.columns import Number
+from wellposed.tables.encoding import Encoding, TableEncoding
+from wellposed.tables.extremes import extreme_values
+from wellposed.tables.names import counted, listing
+from wellposed.tables.readers import Data
+from wellposed.tables.table import Table
+from wellposed.tables.target import Target
+
+_FEW = 3  # Cells of one column. More may be a group of their own, which a model can learn.
+_MOST_SHARE = 0.01
+_SMALL_CLASS = 20
+
+
+def leave_out_outliers(data: Data, target: Target, encoding: Encoding, X: Any) -> bool:
+    """Take from `target` the rows with a lone extreme cell, and return whether there were any.
+
+    Any value put in the cell's place would be wrong, and a precise fit would bend to meet it.
+    """
+    if isinstance(data, Table) and isinstance(encoding, TableEncoding):
+        found = {
+            column.name: np.flatnonzero(np.isin(column.read(data)[target.rows], column.extremes))
+            for column in encoding.columns
+            if isinstance(column, Number) and column.extremes
+        }
+    else:
+        owners = encoding.owners()
+        found = {owners[feature]: rows for feature, rows in _extreme_rows(X, data).items()}
+    found = {name: rows for name, rows in found.items() if 0 < len(rows) <= _FEW}
+    is_out = np.zeros(len(target.rows), bool)
+    for rows in found.values():
+        is_out[rows] = True
+    if found and target.task == "classification":  # Extreme cells may be what marks a rare class.
+        _, codes, counts = np.unique(target.y, return_inverse=True, return_counts=True)
+        is_out &= counts[codes] >= _SMALL_CLASS
+    if not 0 < is_out.sum() <= max(_FEW, _MOST_SHARE * len(is_out)):
+        return False
+    count, first = counted(int(is_out.sum()), "row"), target.rows[is_out].min() + 1
+    names = listing(list(found))
+    data.workspace.tell(f"{data.name}: left out {count} with an extreme {names}, such as row {first:,}.")
+    kept = np.flatnonzero(~is_out)[np.argsort(target.rows[~is_out])]  # In the file's order again.
+    target.rows, target.y = target.rows[kept], target.y[kept]
+    return True
+
+
+def _extreme_rows(X: Any, data: Data) -> dict[int, np.ndarray]:
+    """For each feature of a matrix that has extreme values, the rows that hold them."""
+    if sparse.issparse(X):  # Most sparse features are rare, so their values are judged together.
+        extremes = extreme_values(np.append(X.data, 0))
+        cells = X.tocoo() if extremes else sparse.coo_array(X.shape)
+        far = np.isin(cells.data, extremes)
+        return {
+            int(feature): cells.row[far & (cells.col == feature)] for feature in set(cells.col[far][:100])
+        }
+    # Lone extremes show in each feature's smallest and largest values, which one pass finds.
+    ends, kept = X[:0], 4 * _FEW
+    for rows in data.workspace.blocks(*X.shape):
+        ends = np.sort(np.vstack([ends, X[rows]]), axis=0)
+        ends = np.delete(ends, slice(kept, max(kept, len(ends) - kept)), axis=0)
+    found = {feature: extreme_values(values) for feature, values in enumerate(ends.T.astype(float))}
+    suspects = [feature for feature, extremes in found.items() if extremes]
+    if len(suspects) > max(100, _MOST_SHARE * len(X)):  # Heavy tails all over are the data's nature.
+        return {}
+    return {feature: np.flatnonzero(np.isin(X[:, feature], found[feature])) for feature in suspects}
