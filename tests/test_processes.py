@@ -150,7 +150,7 @@ def test_a_damaged_cache_is_repaired_and_a_full_disk_does_no_harm(tmp_path):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_while_another_thread_holds_a_lock():
     code = """
-        import os, signal, threading, time
+        import os, signal, threading, threadpoolctl, time
         from functools import cached_property
         from wellposed.cluster import worker
         from wellposed.data.dataset import Dataset
@@ -160,7 +160,7 @@ def test_a_fork_while_another_thread_holds_a_lock():
             KernelRegressor(Gaussian(), penalty=1e-3).fit(X[:99], X[:99, 0]).predict(X[:9])
             with worker._lock:
                 compiling.specialized(threads.add_up, "never_called")
-            with compiling.global_compiler_lock:
+            with compiling.global_compiler_lock, shared.lock if shared else worker._lock:
                 return not threads._limits
 
         def hold(lock, held):
@@ -168,10 +168,12 @@ def test_a_fork_while_another_thread_holds_a_lock():
                 held.set()
                 time.sleep(0.1)
 
-        fit()
         members = vars(Dataset).values()
         locks = [m.lock for m in members if isinstance(m, cached_property) and hasattr(m, "lock")]
         locks += [worker._lock, threads._limits_lock, compiling._lock, compiling.global_compiler_lock]
+        if shared := getattr(threadpoolctl.OpenBLASController, "_SHARED_STATE", None):
+            locks.append(shared.lock)
+        fit()
         for lock in locks:
             threading.Thread(target=hold, args=(lock, held := threading.Event())).start()
             held.wait()

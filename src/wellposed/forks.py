@@ -43,16 +43,20 @@ def _release() -> None:
 
 
 def _reset() -> None:
-    """Unlock the modules' own locks, and the one that Python 3.11 gives each cached property."""
     _release()
-    for module in _modules().values():
-        for value in vars(module).values():
-            if type(value) in _LOCK_TYPES:
-                value._at_fork_reinit()
-            elif isinstance(value, type):
-                for member in vars(value).values():
-                    if type(member) is cached_property and "lock" in vars(member):
-                        vars(member)["lock"] = threading.RLock()
+    for name, module in _modules().items():
+        _unlock(module, name)
+
+
+def _unlock(owner: Any, module_name: str) -> None:
+    """Reset the locks of a module and its classes. Python 3.11 also gives each cached property one."""
+    for name, value in vars(owner).items():
+        if type(value) in _LOCK_TYPES:
+            value._at_fork_reinit()
+        elif type(value) is cached_property and "lock" in vars(value):
+            vars(value)["lock"] = threading.RLock()
+        elif isinstance(value, type) and (value.__module__, value.__name__) == (module_name, name):
+            _unlock(value, module_name)
 
 
 if hasattr(os, "register_at_fork"):
