@@ -87,7 +87,7 @@ def test_the_logistic_loss_without_room_for_the_probabilities(monkeypatch, n_cla
     labels = np.digitize(y, [-0.3, 0.3][: n_classes - 1])
     model = KernelClassifier(Gaussian(1.0), loss="logistic", penalty=1e-4, centers=X[:40], tol=1e-6)
     expected, steps = model.fit(X, labels).predict_proba(X), model.n_iter_
-    monkeypatch.setattr("wellposed.selection.logistic.nystrom_bytes", lambda *_: 2**60)
+    monkeypatch.setattr("wellposed.selection.smooth.nystrom_bytes", lambda *_: 2**60)
     assert_allclose(model.fit(X, labels).predict_proba(X), expected, atol=1e-6)
     assert model.n_iter_ <= steps + 1
 

@@ -30,8 +30,8 @@ from wellposed.parameters import is_auto, on_host
 from wellposed.problems.gradients import importances, input_gradients
 from wellposed.problems.model import Model
 from wellposed.selection.fitting import fit_least_squares
-from wellposed.selection.logistic import fit_logistic
 from wellposed.selection.settings import Settings, rewinder
+from wellposed.selection.smooth import fit_smooth
 from wellposed.selection.stopping import Stopping
 from wellposed.selection.tuning import Tuned, tune
 from wellposed.selection.validation import check_validation, hold_out, is_index_pairs
@@ -145,7 +145,7 @@ class KernelEstimator(BaseEstimator, ABC):
         with engine.limits():
             tuned = tune(settings, data, engine, rehearse=self._rehearses())
             settings = tuned.settings
-            fit = fit_logistic if settings.loss == "logistic" else fit_least_squares
+            fit = fit_smooth if settings.loss == "logistic" else fit_least_squares
             model, result = fit(
                 settings, data, engine, previous=previous, journal=checkpoint.journal(settings)
             )

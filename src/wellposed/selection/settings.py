@@ -31,7 +31,7 @@ class Settings:
     validation: Any = "auto"
     scoring: Any = None  # None, or a function from predictions and their Dataset to an error.
     time_budget: float | None = None
-    loss: str = "squared"
+    loss: Any = "squared"
     classifies: bool = False
     fit_intercept: bool = True
     precision: str = "auto"

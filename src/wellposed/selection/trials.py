@@ -18,10 +18,10 @@ from wellposed.problems.model import Model
 from wellposed.problems.posterior import Posterior, Variance
 from wellposed.selection.costs import choose_solver
 from wellposed.selection.fitting import pose
-from wellposed.selection.logistic import pose_logistic
 from wellposed.selection.settings import Settings
-from wellposed.solvers import Direct, Falkon, Solver
-from wellposed.solvers.base import Step
+from wellposed.selection.smooth import pose_smooth
+from wellposed.solvers import Direct, Falkon
+from wellposed.solvers.base import Method, P, Step
 
 # Up to this order, an eigendecomposition is the cheapest way to many ridges.
 SPECTRAL_SIZE = 2048
@@ -169,11 +169,11 @@ class LogisticHoldOut(HoldOut):
         settings = dataclasses.replace(
             self.settings, kernel=kernel, penalty=penalties.min(), centers=fold.centers
         )
-        problem, solver = pose_logistic(settings, fold.training, self.engine)
+        problem, solver = pose_smooth(settings, fold.training, self.engine)
         models: list[Model] = []
         start = None
         for penalty in penalties[::-1]:
-            problem.penalty = penalty
+            problem = problem.with_penalty(penalty)
             start = Step(_solve_roughly(solver, problem, start, tol=3 * _ROUGH_TOL))
             models.insert(0, problem.model(start.solution))
         coefficients = np.hstack([model.coefficients for model in models])
@@ -181,7 +181,7 @@ class LogisticHoldOut(HoldOut):
         return Model(kernel, models[0].centers, coefficients, intercepts)
 
 
-def _solve_roughly(solver: Solver, problem: Any, start: Step | None, tol: float = _ROUGH_TOL) -> Array:
+def _solve_roughly(solver: Method[P], problem: P, start: Step | None, tol: float = _ROUGH_TOL) -> Array:
     """A candidate that converges slowly is judged by where it has got to, without a warning."""
     for step in islice(solver.iterates(problem, start, tol), _ROUGH_ITERATIONS):
         if step.error <= tol:

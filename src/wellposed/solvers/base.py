@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -27,23 +27,41 @@ class Step:
     state: dict[str, Array] = field(default_factory=dict)
 
 
+class Posed(Protocol):
+    """All that the driver asks of a problem."""
+
+    @property
+    def layout(self) -> Array: ...
+
+
+P = TypeVar("P", bound=Posed)
+
+
 @dataclass(eq=False, repr=False)
-class Solver(Parameters, ABC):
+class Method(Parameters, ABC, Generic[P]):
+    """An iteration that the driver can run on problems of type P."""
+
+    # Whether the number of iterations regularizes, so that every iterate is an answer.
+    iterative: ClassVar[bool] = False
+    default_max_iter: ClassVar[int] = 2000
+
+    @abstractmethod
+    def iterates(self, problem: P, start: Step | None, tol: float) -> Iterator[Step]:
+        """Yield iterates until no better one can be made. A `start` without state is a warm start."""
+
+
+@dataclass(eq=False, repr=False)
+class Solver(Method[Problem]):
+    """A method for least squares."""
+
     # Whether it cannot regularize without a penalty.
     needs_penalty: ClassVar[bool] = True
     # Whether it holds an M × M matrix for M centres.
     needs_factor: ClassVar[bool] = True
-    # Whether the number of iterations regularizes, so that every iterate is an answer.
-    iterative: ClassVar[bool] = False
     # Whether, given a penalty, it tends to the Tikhonov solution and can tell how near it is.
     converges: ClassVar[bool] = True
     # The fewest iterations without a gain that end an early-stopped run.
     patience: ClassVar[int] = 5
-    default_max_iter: ClassVar[int] = 2000
-
-    @abstractmethod
-    def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
-        """Yield iterates until no better one can be made. A `start` without state is a warm start."""
 
     def resolution(self, n_iter: int) -> float:
         """The least eigenvalue that shapes iterate `n_iter`, as a share of their sum. Zero if unknown."""

@@ -9,8 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from wellposed.alerts import warn
 from wellposed.parameters import is_auto
-from wellposed.problems.base import Problem
-from wellposed.solvers.base import Solver, Step
+from wellposed.solvers.base import Method, P, Step
 from wellposed.solvers.progress import progress_bar
 from wellposed.solvers.result import Result, Status
 from wellposed.solvers.stopping import Watch
@@ -33,8 +32,8 @@ class Journal(Protocol):
 
 
 def run(
-    solver: Solver,
-    problem: Problem,
+    solver: Method[P],
+    problem: P,
     *,
     max_iter: int | None = None,
     tol: float | None = None,

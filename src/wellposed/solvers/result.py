@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from wellposed.data.rows import Array
-from wellposed.solvers.base import Solver
+from wellposed.solvers.base import Method
 
 
 class Status(StrEnum):
@@ -38,7 +38,7 @@ class Result:
     status: Status
     n_iter: int  # The iterate that was kept; the latest, if outputs stopped at different ones.
     error: float  # The estimated distance to the exact solution, in the units of `tol`.
-    solver: Solver  # With every automatic setting filled in.
+    solver: Method  # With every automatic setting filled in.
     precision: str = "float64"
     path: Path | None = field(default=None, repr=False)
     penalty: float | Array = 0.0
