@@ -14,6 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from wellposed.data.dataset import Dataset
 from wellposed.engines import select_engine
+from wellposed.estimators.scoring import as_error
 from wellposed.kernels import Gaussian, Linear
 from wellposed.losses import Huber, Logistic, Poisson, Quantile, Squared, as_loss
 from wellposed.selection.settings import Settings
@@ -208,3 +209,9 @@ def test_impossible_targets_and_parameters():
         with pytest.raises(ValueError, match="must be"):
             as_loss(name, **options)
     assert as_loss("huber", quantile=0.9) == Huber()
+
+
+def test_a_scorer_sees_the_inverse_link():
+    X, Y, _ = wavy()
+    error = as_error("neg_mean_absolute_error", True, None, Poisson())
+    assert_allclose(error(np.log(Y + 0.5), Dataset(X, Y)), 0.5)

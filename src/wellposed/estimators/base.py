@@ -26,6 +26,7 @@ from wellposed.estimators.remote import in_host_memory
 from wellposed.estimators.scoring import as_error
 from wellposed.kernels import Precomputed
 from wellposed.kernels.base import FormulaKernel
+from wellposed.losses import as_loss
 from wellposed.parameters import is_auto, on_host
 from wellposed.problems.gradients import importances, input_gradients
 from wellposed.problems.model import Model
@@ -173,7 +174,7 @@ class KernelEstimator(BaseEstimator, ABC):
         return dataclasses.replace(
             settings,
             validation=check_validation(validation, data.X, y, groups, settings.seed, classes is not None),
-            scoring=as_error(self.scoring, flat, classes, settings.loss == "logistic"),
+            scoring=as_error(self.scoring, flat, classes, as_loss(settings.loss)),
             classifies=classes is not None,
         )
 

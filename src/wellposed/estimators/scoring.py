@@ -11,6 +11,7 @@ from sklearn.metrics import get_scorer
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
+from wellposed.losses import Loss
 from wellposed.losses.logistic import class_scores
 from wellposed.selection.calibration import Calibration
 
@@ -41,9 +42,9 @@ class _Classification(ClassifierMixin, BaseEstimator):
 
 
 def as_error(
-    scoring: Any, flat: bool, classes: Array | None, logistic: bool
+    scoring: Any, flat: bool, classes: Array | None, loss: Loss
 ) -> Callable[[Array, Dataset], float] | None:
-    """From predictions and their rows to minus the score, for a scorer or its name."""
+    """From a model's values f at some rows to minus the score, for a scorer or its name."""
     if scoring is None:
         return None
     if not (isinstance(scoring, str) or callable(scoring)):
@@ -61,7 +62,7 @@ def as_error(
         columns = 0 if flat else slice(None)
         y, weights = rows.targets()[:, columns], rows.row_weights()
         try:
-            return -score(_Regression(predictions[:, columns]), rows.X, y, weights)
+            return -score(_Regression(loss.predictions(predictions)[:, columns]), rows.X, y, weights)
         except ValueError:
             # If it can score the mean, it is this candidate that is out of bounds, as a negative count is.
             score(_Regression(np.full_like(y, y.mean(axis=0))), rows.X, y, weights)
@@ -69,7 +70,7 @@ def as_error(
 
     def classification_error(predictions: Array, rows: Dataset) -> float:
         def calibrate() -> Calibration:
-            if logistic:
+            if loss.classifies:
                 return Calibration.of_logits(predictions.shape[1])
             return Calibration.of_least_squares(predictions, rows)
 

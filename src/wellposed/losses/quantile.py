@@ -31,7 +31,7 @@ class Quantile(RobustLoss):
 
     error_name = "Pinball loss"
     width_name = "smoothing"
-    auto_width = 0.03  # benchmarks/losses.py: less takes more steps, and predicts no better.
+    auto_width = 0.03  # A third of this takes a third more steps, on data like that of benchmarks/losses.py.
 
     def check(self) -> None:
         if not (isinstance(self.quantile, Real) and 0 < self.quantile < 1):

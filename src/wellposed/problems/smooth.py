@@ -16,7 +16,6 @@ from wellposed.problems import links
 from wellposed.problems.model import Model
 from wellposed.problems.nystrom import NystromProblem
 
-# These constants were chosen with benchmarks/losses.py.
 # The share of a preconditioner's rows that are drawn without regard to curvature. Where the curvature is
 # small beside its mean, it may still be large beside the penalty.
 _EVEN_SHARE = 0.2

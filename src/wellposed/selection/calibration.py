@@ -54,8 +54,8 @@ class Calibration:
         scores, weights = _signed(F[rows]), held_out.row_weights(rows)
         weights = weights / weights.mean()
         # As in Platt's method, a sample with no mistake is not taken to promise that there are none.
-        doubt = 1 / (len(scores) + 2)
-        truth = (class_scores(held_out.targets(rows)) > 0) * (1 - doubt) + doubt / scores.shape[1]
+        smoothing = 1 / (len(scores) + 2)
+        truth = (class_scores(held_out.targets(rows)) > 0) * (1 - smoothing) + smoothing / scores.shape[1]
         pieces = np.clip(scores[..., None], np.append(-np.inf, _KNOTS), np.append(_KNOTS, np.inf))
 
         def objective(log_slopes: Array) -> tuple[float, Array]:

@@ -64,6 +64,7 @@ class Newton(Method[SmoothProblem]):
                 return
             # A step far from 1 shows a poor quadratic model, which is not worth solving accurately.
             accuracy = _LOOSE if abs(1 - step).max() > 0.15 else min(_LOOSE, error)
+            accuracy = max(accuracy, min(_LOOSE, 0.02 * tol / max(error, _EXACT)))  # Nor far beyond `tol`.
             near = _NEAR_IF_SLOW if accuracy == _LOOSE and error < last_error else _NEAR
             last_error, last_value = error, np.where(rough, math.inf, value)
             rough = rough and error > max(near, tol) and not stalled
