@@ -14,7 +14,7 @@ from wellposed.data.rows import Array, Points, as_points
 from wellposed.engines import select_engine
 from wellposed.engines.base import LinearMap
 from wellposed.engines.failures import with_fallback
-from wellposed.kernels import Kernel
+from wellposed.kernels import Kernel, as_kernel
 from wellposed.parameters import on_host
 from wellposed.selection.costs import check_centers_fit
 
@@ -27,9 +27,8 @@ class KernelOperator(LinearOperator):
     def __init__(
         self, kernel: Kernel, X: Any, centers: Any = None, *, device: str = "auto", n_jobs: int | None = None
     ) -> None:
-        if not isinstance(kernel, Kernel):
-            raise ValueError(f"kernel must be an object such as Gaussian(), not {kernel!r}.")
         X = _points(X, "X")
+        kernel = as_kernel(kernel, X.shape[1])
         self.kernel, self.centers = kernel, X if centers is None else _points(centers, "centers")
         kernel.check_features(X.shape[1])
         work = X.shape[0] * self.centers.shape[0] * (10 + X.shape[1])

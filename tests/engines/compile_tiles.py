@@ -20,7 +20,7 @@ from wellposed.engines.cpu import CpuEngine
 from wellposed.engines.cuda import launch, operands
 from wellposed.engines.cuda.card import Card
 from wellposed.engines.cuda.engine import CudaEngine
-from wellposed.kernels import Gaussian, Laplacian, Matern, Polynomial
+from wellposed.kernels import Categorical, Gaussian, Laplacian, Matern, Periodic, Polynomial
 
 
 def describe(compiled):
@@ -59,6 +59,7 @@ def launches(engine):
         "differences": lambda: matrix(Laplacian(p=1), 9).product(one),
         "float64": lambda: matrix(Matern(nu=2.5), 9, np.float64).product(one),
         "float64 block": lambda: matrix(Gaussian(), 9, np.float64).dense(),
+        "composite": lambda: matrix(2.0 * Matern() + Periodic() * Categorical(), 9).product(one),
         "sparse": lambda: engine.matrix(Gaussian(), rows, rows).dense(),
     }
 

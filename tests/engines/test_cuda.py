@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 
@@ -11,13 +10,12 @@ import numpy as np
 import pytest
 
 from tests.engines.conftest import CONSUMER, DEVICE
-from tests.engines.reference import KERNELS, assert_close, assert_matrix_is, gram, normal
+from tests.engines.reference import assert_close, assert_matrix_is, gram, normal
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Mapped
 from wellposed.engines import cuda, select_engine
 from wellposed.engines.cuda.tensors import TensorRows, like
-from wellposed.kernels import Gaussian, Linear, formulas
-from wellposed.kernels.formulas import Formula
+from wellposed.kernels import Gaussian, Linear
 
 torch = pytest.importorskip("torch")
 
@@ -61,29 +59,6 @@ def test_truncation_does_not_grow_with_the_number_of_features(truncating_gpu, ke
     Z *= 6 / np.linalg.norm(Z, axis=1, keepdims=True)
     K = truncating_gpu.matrix(kernel, Z, Z, np.float32).dense()
     assert_close(K, gram(kernel, Z, Z), 2e-5 if isinstance(kernel, Gaussian) else 1e-6)
-
-
-def with_every_operation(r2, m):
-    return (2.0 - formulas.gaussian(r2, m)) / (1.0 + m.sqrt(r2 + 1.0) / 4.0) - 3.0 / (2.0 * r2 + 5.0)
-
-
-@dataclass(eq=False, repr=False)
-class HeavyTailed(Gaussian):
-    formula = Formula(with_every_operation)
-
-
-@pytest.mark.parametrize(("precision", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-14)])
-def test_any_formula_runs(gpu, precision, tolerance):
-    X, Z = normal(20, 2) * np.logspace(0, 4, 20)[:, None], normal(9, 2)
-    expected = with_every_operation(((X[:, None] - Z) ** 2).sum(2), np)
-    assert_matrix_is(gpu.matrix(HeavyTailed(), X, Z, precision), expected, tolerance)
-
-
-@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
-def test_every_slope_runs(gpu, kernel, monkeypatch):
-    X, Z, slope = normal(20, 2), normal(9, 2), kernel.formula.slope
-    monkeypatch.setattr(type(kernel), "formula", slope)
-    assert_close(gpu.matrix(kernel, X, Z, np.float32).dense(), kernel(X, Z), 1e-5)
 
 
 @pytest.mark.parametrize(("cache_bytes", "rows_read_again"), [(0, 400), (10_000, 272), (10**6, 0)])

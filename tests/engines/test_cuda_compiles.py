@@ -20,7 +20,7 @@ def test_tiles_fit_use_tensor_cores_and_do_not_spill(capability, shared_memory, 
     command = [sys.executable, "-m", "tests.engines.compile_tiles", str(capability), str(shared_memory)]
     environment = {**os.environ, "TRITON_INTERPRET": "0"}
     report = json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2]))
-    assert len(report) == 12
+    assert len(report) == 13
     for name, tile in report.items():
         assert tile["shared_memory"] <= shared_memory, name
         assert tile["spilled"] == 0, name

@@ -25,10 +25,9 @@ from wellposed.estimators.precomputed import by_row_number
 from wellposed.estimators.remote import in_host_memory
 from wellposed.estimators.scoring import as_error
 from wellposed.kernels import Precomputed
-from wellposed.kernels.base import FormulaKernel
 from wellposed.losses import as_loss
 from wellposed.parameters import is_auto, on_host
-from wellposed.problems.gradients import importances, input_gradients
+from wellposed.problems.gradients import has_gradients, importances, input_gradients
 from wellposed.problems.model import Model
 from wellposed.selection.fitting import fit_least_squares
 from wellposed.selection.settings import Settings, rewinder
@@ -110,7 +109,7 @@ class KernelEstimator(BaseEstimator, ABC):
     def feature_importances_(self) -> Array:
         """Each feature's share of the root mean square gradient at the centres, per standard deviation."""
         check_is_fitted(self)
-        if not isinstance(self.kernel_, FormulaKernel):
+        if not has_gradients(self.kernel_):
             raise AttributeError("feature_importances_ needs a built-in kernel.")
         if self.centers_.shape[0] * self.n_features_in_ > _MOST_DENSE_ENTRIES:
             raise AttributeError("feature_importances_ needs dense centres, and these are too many to hold.")

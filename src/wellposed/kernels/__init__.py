@@ -1,7 +1,25 @@
-"""Kernels: a statistic of two points, and a formula of a line or two."""
+"""Kernels. Each is a formula of a statistic of two points, and they combine with `+` and `*`."""
 
-from wellposed.kernels.base import Kernel
-from wellposed.kernels.builtin import Gaussian, Laplacian, Linear, Matern, Polynomial
+from wellposed.kernels.base import Constant, Kernel, Product, Sum
+from wellposed.kernels.builtin import Categorical, Gaussian, Laplacian, Linear, Matern, Periodic, Polynomial
+from wellposed.kernels.conversion import as_kernel
 from wellposed.kernels.custom import Custom, Precomputed
+from wellposed.kernels.terms import FormulaKernel
 
-__all__ = ["Custom", "Gaussian", "Kernel", "Laplacian", "Linear", "Matern", "Polynomial", "Precomputed"]
+__all__ = [
+    "Categorical",
+    "Constant",
+    "Custom",
+    "FormulaKernel",
+    "Gaussian",
+    "Kernel",
+    "Laplacian",
+    "Linear",
+    "Matern",
+    "Periodic",
+    "Polynomial",
+    "Precomputed",
+    "Product",
+    "Sum",
+    "as_kernel",
+]

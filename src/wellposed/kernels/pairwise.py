@@ -1,75 +1,115 @@
 """Pairwise statistics in float64 NumPy: the path for small problems, which compiles nothing."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 
-from wellposed.data.rows import Array, Points, densify, slices
-from wellposed.kernels.formulas import Formula
+from wellposed.data.rows import Array, Points, as_points, densify, slices
 
-Statistic = Literal["sqeuclidean", "cityblock", "dot"]
+# Σ (xⱼ − zⱼ)², Σ |xⱼ − zⱼ|, Σ xⱼ zⱼ and Σ wⱼ [xⱼ ≠ zⱼ]. For the last, a point is its levels and then the wⱼ.
+Statistic = Literal["sqeuclidean", "cityblock", "dot", "mismatch"]
+DISTANCES = ("sqeuclidean", "cityblock")  # These ignore a shift of both points.
 
 # ‖x‖² + ‖z‖² − 2 x·z is recomputed from differences where it cancels to less than this share.
 CANCELLATION = 1e-3
 # Coordinates are cut here, so that squares stay finite. Nothing so far away is near a centre.
 _FARTHEST = 1e150
-_CACHED_ENTRIES = 2**15
+# Temporaries of this size stay in the cache.
+CACHED_ENTRIES = 2**15
 _FEW_FEATURES = 64
 
 
-class Anchors:
-    """Fixed points, embedded once, to measure other points against."""
+class Term(Protocol):
+    """What the engines ask of a `FormulaKernel`, which describes each member."""
 
-    def __init__(
-        self, Z: Points, embed: Callable[[Points], Points], statistic: Statistic, affine: bool
-    ) -> None:
-        self.statistic = statistic
-        self._embed = embed
-        self._given_sparse, self.n_features = sparse.issparse(Z), Z.shape[1]
-        # Distances ignore a shift, and keep their digits when it is removed before anything is scaled.
-        # The median is not dragged away by an outlier.
-        shifts = affine and statistic != "dot" and not self._given_sparse
-        self.origin = rough_median(Z) if shifts else None
-        self.points = self.embed(Z)
-        self.norms = self_statistic(self.points, statistic)
+    @property
+    def statistic(self) -> Statistic: ...
+
+    @property
+    def scaling(self) -> Array | None: ...
+
+    @property
+    def column_index(self) -> Array | slice: ...
+
+    @property
+    def has_cusp(self) -> bool: ...
+
+    def select_columns(self, X: Points) -> Points: ...
+
+    def embed(self, X: Points) -> Points: ...
+
+
+class Anchors:
+    """Fixed points, embedded once for one term, to measure other points against."""
+
+    def __init__(self, term: Term, Z: Points) -> None:
+        self.term, self.statistic = term, term.statistic
+        self._given_sparse, Z = sparse.issparse(Z), term.select_columns(Z)
+        # Distances ignore a shift, and keep their digits when it is removed: before a linear embedding,
+        # and after any other. The median is not dragged away by an outlier.
+        self.is_distance, self._is_linear = self.statistic in DISTANCES, term.scaling is not None
+        linear = self.is_distance and not self._given_sparse and self._is_linear
+        self.origin = rough_median(Z) if linear else None
+        points = self._embed(Z)
+        shifts = self.is_distance and not linear and not sparse.issparse(points)
+        self._embedded_origin = rough_median(points) if shifts else None
+        self._levels = []
+        if self.statistic == "mismatch":
+            self._levels = [np.unique(column) for column in np.hsplit(points, 2)[0].T]
+        self.points = self._place(points)
+        self.norms = self_statistic(self.points, self.statistic)
 
     @property
     def suit_float32(self) -> bool:
         """Whether float32 can place points near these well within a length scale."""
-        return bool(self.norms.max() < (1e3 if self.statistic == "cityblock" else 1e6))
+        return bool(self._levels or self.norms.max() < (1e3 if self.statistic == "cityblock" else 1e6))
 
     def embed(self, X: Points) -> Points:
         """X in the anchors' coordinates, and sparse if they are."""
-        X = sparse.csr_array(X) if self._given_sparse else densify(X)
+        X = self.term.select_columns(X)
+        return self._place(self._embed(sparse.csr_array(X) if self._given_sparse else densify(X)))
+
+    def _embed(self, X: Points) -> Points:
+        if not self._is_linear:
+            return as_points(self.term.embed(X)).astype(float, copy=False)
         if self.origin is None:
-            return self._embed(X)
+            return self.term.embed(X)
         with np.errstate(over="ignore"):
-            points = self._embed(X - self.origin)
+            points = self.term.embed(X - self.origin)
         return points.clip(-_FARTHEST, _FARTHEST, out=points) if X.dtype.itemsize > 4 else points
 
-    def evaluate(self, formula: Formula, X: Points) -> Array:
-        values = self.measure(self.embed(X))
-        for rows in slices(len(values), 1 + _CACHED_ENTRIES // values.shape[1]):
-            values[rows] = formula(values[rows], np)
-        return values
+    def _place(self, points: Points) -> Points:
+        """Shift embedded points, or number their levels, so that float32 can tell them apart."""
+        for column, levels in enumerate(self._levels):
+            places = np.searchsorted(levels[:-1], points[:, column])
+            points[:, column] = np.where(levels[places] == points[:, column], places, -1)
+        return points if self._embedded_origin is None else points - self._embedded_origin
 
     def measure(self, points: Points) -> Array:
         """The statistic of each embedded point with each anchor."""
+        if self.statistic == "mismatch":
+            (levels, _), (own_levels, weights) = np.hsplit(points, 2), np.hsplit(self.points, 2)
+            return cdist(levels, own_levels, "hamming", w=weights[0]) * weights[0].sum()
         if self.statistic == "cityblock":
             return self._cityblock(points)
         if self.statistic == "dot":
             return self._products(points)
         norms = self_statistic(points, self.statistic)[:, None]
         squares = self._expanded(points, norms)
-        for rows in slices(len(norms), 1 + _CACHED_ENTRIES // len(self.norms)):
+        for rows in slices(len(norms), 1 + CACHED_ENTRIES // len(self.norms)):
             # Close points have about the same norm, so the row's alone sets the scale.
             cancelled = np.flatnonzero(squares[rows] < CANCELLATION * norms[rows])
             self._mend(squares[rows], points[rows], cancelled)
         return squares
+
+    def measure_own(self) -> Array:
+        """The statistic of each pair of anchors."""
+        if self.statistic == "cityblock" and not sparse.issparse(self.points):
+            return squareform(pdist(self.points, "cityblock"))
+        return self.measure(self.points)
 
     def _expanded(self, points: Points, norms: Array) -> Array:
         """‖x‖² + ‖z‖² − 2 x·z."""

@@ -38,7 +38,7 @@ class Schema:
 
 _ESTIMATOR = """kernel penalty centers solver fit_intercept tol max_iter early_stopping validation scoring
     time_budget precision device max_memory n_jobs warm_start checkpoint random_state verbose"""
-_KERNEL = "length_scale linear_map"
+_KERNEL = "length_scale linear_map columns"
 _STOCHASTIC = "step_size batch_size shuffle average"
 _NUMBER = "name mean scale missing extremes"
 
@@ -51,6 +51,11 @@ SCHEMAS = {
     "kernel.linear": Schema("kernels.Linear", _KERNEL),
     "kernel.matern": Schema("kernels.Matern", f"{_KERNEL} nu"),
     "kernel.polynomial": Schema("kernels.Polynomial", f"{_KERNEL} degree coef0", most={"degree": 10_000}),
+    "kernel.periodic": Schema("kernels.Periodic", "length_scale columns period"),
+    "kernel.categorical": Schema("kernels.Categorical", "length_scale columns"),
+    "kernel.constant": Schema("kernels.Constant", "amplitude"),
+    "kernel.sum": Schema("kernels.Sum", "kernels"),
+    "kernel.product": Schema("kernels.Product", "kernels"),
     "kernel.precomputed": Schema("kernels.Precomputed"),
     # Solvers
     "solver.direct": Schema("solvers.Direct"),

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from wellposed.kernels import as_kernel
 from wellposed.model_file.schemas import SCHEMAS, is_fitted_name, name_of
 
 # These only steer a fit. One that is code or data, such as a scoring function, is stored as its default.
@@ -36,7 +37,7 @@ def flatten(value: Any, arrays: Tensors, place: str = "model") -> Any:
         return {"type": "bytes", "value": value.hex()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple, range):
         items = list(each(enumerate(value)).values())
         return items if isinstance(value, list) else {"type": "tuple", "items": items}
     if isinstance(value, dict):
@@ -70,6 +71,8 @@ def _flatten_instance(value: Any, arrays: Tensors, place: str) -> dict[str, Any]
     fields = [(saved, getattr(value, attribute)) for saved, attribute in SCHEMAS[name].attributes.items()]
     if not isinstance(value, BaseEstimator):
         return {"type": name, "fields": _flatten_each(fields, arrays, place)}
+    if callable(kernel := value.kernel):  # A scikit-learn kernel is saved as the one that equals it.
+        fields = list((dict(fields) | {"kernel": as_kernel(kernel, value.n_features_in_)}).items())
     parameters = _flatten_each(filter(_is_savable_parameter, fields), arrays, place)
     fitted = [(key, item) for key, item in vars(value).items() if is_fitted_name(key)]
     return {"type": name, "parameters": parameters, "fitted": _flatten_each(fitted, arrays, place)}

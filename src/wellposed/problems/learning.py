@@ -13,7 +13,7 @@ from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine, KernelMatrix, Precision, Symmetric
 from wellposed.engines.cpu.engine import COMPILE_ENTRIES
 from wellposed.kernels import Kernel
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.terms import FormulaKernel
 from wellposed.problems.base import Problem, Resolvent
 from wellposed.problems.model import Model, multiply
 

@@ -9,8 +9,7 @@ from scipy import sparse
 from wellposed.data.rows import Array, Points, Rows, blocks, row_width, slices
 from wellposed.engines.base import Engine, Precision
 from wellposed.kernels import Kernel
-from wellposed.kernels.base import has_formula
-from wellposed.kernels.pairwise import Anchors
+from wellposed.kernels.forms import AnchoredForm, Form
 
 # Below this many multiply-adds, an engine's threads and packing cost more than they save.
 _TINY_WORK = 2**21
@@ -32,8 +31,8 @@ class Model:
 
     def predict(self, X: Rows, engine: Engine, precision: str = "auto") -> Array:
         work = X.shape[0] * len(self.coefficients) * (20 + row_width(X))
-        if has_formula(self.kernel) and work <= _TINY_WORK:
-            return self._anchors.evaluate(self.kernel.formula, X[:]) @ self.coefficients + self.intercept
+        if work <= _TINY_WORK and self._anchored:
+            return self._anchored.evaluate(X[:]) @ self.coefficients + self.intercept
         worth_probing = precision != "float64" and work > _LARGE_WORK and X.shape[0] > 16 * _PROBE_ROWS
         fast = worth_probing and self._float32_suffices(X, engine, _FLOAT32_TOLERANCE[precision])
         predictions = self._product(X, engine, np.float32 if fast else np.float64)
@@ -51,9 +50,8 @@ class Model:
         return sums[new] / copies[new, None] if copies[old].all() else None
 
     @cached_property
-    def _anchors(self) -> Anchors:
-        assert has_formula(self.kernel)
-        return self.kernel.anchor(self.centers)
+    def _anchored(self) -> AnchoredForm | None:
+        return AnchoredForm(Form(self.kernel.trace), self.centers) if self.kernel.has_formula else None
 
     def _product(self, X: Rows, engine: Engine, precision: Precision) -> Array:
         scale = np.ldexp(1.0, np.frexp(abs(self.coefficients).max(axis=0))[1])
@@ -62,10 +60,10 @@ class Model:
         return product
 
     def _float32_suffices(self, X: Rows, engine: Engine, tolerance: float) -> bool:
-        if not (has_formula(self.kernel) and self.kernel.statistic != "dot"):
-            return False  # A dot product has no bound, so that a few rows say nothing of the others.
         if not self.kernel.suits_float32(self.centers):
             return False
+        if any(term.statistic == "dot" for term in Form(self.kernel.trace).terms):
+            return False  # A dot product has no bound, so that a few rows say nothing of the others.
         engine.expect(X.shape[0] * len(self.coefficients))
         probe = X[np.arange(_PROBE_ROWS) * X.shape[0] // _PROBE_ROWS]
         rough, exact = (self._product(probe, engine, precision) for precision in (np.float32, np.float64))

@@ -12,7 +12,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, as_points, densify, row_width
 from wellposed.engines.base import Engine
 from wellposed.kernels import Kernel
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.terms import FormulaKernel
 from wellposed.parameters import Parameters, check_count, is_auto
 from wellposed.problems.model import Model
 from wellposed.problems.posterior import Posterior, Variance

@@ -1,4 +1,4 @@
-"""Learning a kernel's lengths, its linear map and the ridge by gradient descent on small exact fits."""
+"""Learning a kernel's free parameters and the ridge by gradient descent on small exact fits."""
 
 import dataclasses
 import time
@@ -12,6 +12,8 @@ from scipy.optimize import minimize
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
+from wellposed.kernels import Kernel
+from wellposed.kernels.forms import AnchoredForm, Form
 from wellposed.selection.criteria import leave_one_out, marginal_likelihood
 from wellposed.selection.surface import Candidate, Surface
 
@@ -30,24 +32,27 @@ class Descent:
     density: float  # The share of the rows that is about as dense as the final fit can resolve.
     rng: np.random.Generator
     deadline: float
+    request: Kernel | None = None  # What is "auto" in it is learned. Without one, every length is.
+
+    def surface(self, start: Candidate) -> Surface:
+        return Surface(start, self.sample, self.ridges, self.request)
 
     def refine(self, start: Candidate, effort: float = 1.0) -> Candidate:
         """A better candidate of the same family and freedom."""
-        surface = Surface(start, self.sample, self.ridges)
+        surface = self.surface(start)
         if self.sample.n_rows <= FEW_ROWS:
-            theta = self._on_all_rows(surface, max(6, round(effort * _EVALUATIONS[start.freedom])))
+            _, theta = self._on_all_rows(surface, max(6, round(effort * _EVALUATIONS[start.freedom])))
         else:
             steps = effort * _STEPS[start.freedom] * np.clip(self.sample.n_rows / 10_000, 0.25, 1)
             theta = self._on_patches(surface, max(30, round(steps)))
         # Rounding keeps the last digits of the data from showing in the choice.
         return surface.candidate(theta.round(3))
 
-    def _on_all_rows(self, surface: Surface, evaluations: int) -> Array:
+    def _on_all_rows(self, surface: Surface, evaluations: int) -> tuple[float, Array]:
         """Maximise the marginal likelihood, with a prior that holds the features' lengths together."""
-        precision = surface.by_kind(common=0.1, ridge=0.02, each=0.5, mixing=20.0)
-        rows = np.arange(self.sample.n_rows)
+        precision = surface.by_kind(ridge=0.02, amplitude=0.02, common=0.1, each=0.5, mixing=20.0)
         # The first step of L-BFGS has length 1 in these units.
-        unit = surface.by_kind(common=0.7, ridge=2.0, each=1.0, mixing=0.3)
+        unit = surface.by_kind(ridge=2.0, amplitude=2.0, common=0.7, each=1.0, mixing=0.3)
         seen = [(np.inf, np.zeros(surface.size))]
 
         @cache
@@ -55,11 +60,13 @@ class Descent:
             if len(seen) > evaluations or time.monotonic() > self.deadline:
                 raise TimeoutError
             theta = np.array(scaled) * unit
-            value, gradient = surface.at(theta, rows, partial(marginal_likelihood, Y=self.sample.targets()))
+            value, gradient = surface.at(
+                theta, None, partial(marginal_likelihood, Y=surface.sample.targets())
+            )
             seen.append((value + precision @ theta**2 / 2, theta))
             return seen[-1][0], (gradient + precision * theta) * unit
 
-        bounds = np.column_stack(surface.bounds) / unit[:, None]
+        bounds = surface.bounds.T / unit[:, None]
         with suppress(TimeoutError, np.linalg.LinAlgError):
             steepest = abs(objective(*np.zeros(surface.size))[1]).max() + 1e-9
             minimize(
@@ -70,15 +77,17 @@ class Descent:
                 bounds=bounds,
                 options={"gtol": 0.3 / steepest, "ftol": 1e-4 / steepest},
             )
-        return min(seen, key=lambda pair: pair[0])[1]
+        return min(seen, key=lambda pair: pair[0])
 
     def _on_patches(self, surface: Surface, steps: int) -> Array:
         """Minimise the leave-one-out error by Adam, on a new patch of neighbouring rows at each step."""
         theta, mean, square = np.zeros((3, surface.size))
         d, weights = self.sample.n_features, self.sample.row_weights()
         # Noise adds up over many parameters, so each takes smaller steps.
-        rate = 0.1 * surface.by_kind(1, 1, each=min(1, (32 / d) ** 0.5), mixing=min(d**-0.5, 5 / d))
-        usual_loss, patches = 0.0, self._patches(lambda: surface.points(theta, slice(None), np.float32)[1])
+        rate = 0.1 * surface.by_kind(
+            ridge=1, amplitude=1, common=1, each=min(1, (32 / d) ** 0.5), mixing=min(d**-0.5, 5 / d)
+        )
+        usual_loss, patches = 0.0, self._patches(lambda: surface.candidate(theta).kernel)
         for step, rows in zip(range(1, steps + 1), patches, strict=False):
             if time.monotonic() > self.deadline:
                 break
@@ -96,14 +105,15 @@ class Descent:
             theta[:] = np.clip(theta - rate * cooling * direction, *surface.bounds)
         return theta
 
-    def _patches(self, embedded: Callable[[], Array]) -> Iterator[Array]:
+    def _patches(self, latest: Callable[[], Kernel]) -> Iterator[Array]:
         """Neighbours show how the fit behaves at its real density, which rows drawn at random do not."""
         n = self.sample.n_rows
         reach = min(n, round(_PATCH_ROWS / self.density))
         while sparse.issparse(self.sample.X):
             yield np.sort(self.rng.choice(n, _PATCH_ROWS, replace=False))
         while True:
-            points = embedded()
+            points = AnchoredForm(Form(latest().trace), self.sample.X).coordinates
+            points = points.clip(-1e4, 1e4).astype(np.float32)
             count = _PATCHES_AT_ONCE * (1 + points.shape[1] // 128)
             seeds = points[self.rng.integers(n, size=count)]
             # Squared distances, but for each seed's own norm, which does not change their order.

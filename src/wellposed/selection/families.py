@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wellposed.kernels import Gaussian, Laplacian, Matern, builtin
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels import FormulaKernel, Gaussian, Laplacian, Matern, builtin
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.surface import Candidate
 from wellposed.selection.validator import WORTHWHILE, Score, Validator
@@ -78,7 +77,9 @@ class Tournament:
             for _ in range(_MOST_STRETCHES):
                 if time.monotonic() > self.descent.deadline:
                     break
-                self.tell(score := weigh(best.candidate.stretched(factor)))
+                surface = self.descent.surface(best.candidate._replace(freedom="common"))
+                kernel = surface.candidate(surface.by_kind(common=-np.log(factor))).kernel
+                self.tell(score := weigh(best.candidate._replace(kernel=kernel)))
                 if not self.validator.prefers(score, best, margin=0.5, handicap=WORTHWHILE):
                     break
                 best = score

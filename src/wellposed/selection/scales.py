@@ -6,8 +6,8 @@ import numpy as np
 
 from wellposed.data.rows import Array, Points
 from wellposed.kernels import Gaussian, Linear, Polynomial
-from wellposed.kernels.base import FormulaKernel
 from wellposed.kernels.pairwise import self_statistic
+from wellposed.kernels.terms import FormulaKernel
 
 # Spread evenly over even one dimension, a twentieth of the pairs are three times as far apart as this.
 _TIGHT = 0.02

@@ -2,7 +2,7 @@
 
 import copy
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,8 @@ from wellposed.engines.cpu.linear import LinearMatrix
 from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, EvaluatedMatrix, HostMatrix
 from wellposed.engines.cpu.symmetric import HostSymmetric
 from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
-from wellposed.kernels import Kernel, Linear
-from wellposed.kernels.base import has_formula
-from wellposed.kernels.pairwise import Anchors
+from wellposed.kernels import Kernel
+from wellposed.kernels.forms import AnchoredForm, Form
 from wellposed.memory import available_memory, parse_size
 
 # NumPy computes this many entries in less time than importing Numba takes.
@@ -31,7 +30,7 @@ class _Centers(NamedTuple):
 
     kernel: Kernel
     points: Points
-    anchors: Anchors
+    anchored: AnchoredForm
     packings: dict[Precision, Any]
 
 
@@ -57,22 +56,24 @@ class CpuEngine(Engine):
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> HostMatrix:
         layout = (X, Z.shape[0], self.threads, cache_bytes, precision)
-        if not has_formula(kernel):
+        if not kernel.has_formula:
             return EvaluatedMatrix(lambda rows: kernel(rows, Z), *layout)
         latest = self._centers
         if latest is None or latest.points is not Z or latest.kernel != kernel:
-            latest = self._centers = _Centers(copy.copy(kernel), Z, kernel.anchor(Z), {})
-        _, _, anchors, packings = latest
+            own = kernel.map_leaves(copy.copy)
+            latest = self._centers = _Centers(own, Z, AnchoredForm(Form(own.trace), Z), {})
+        _, _, anchored, packings = latest
         self.expect(X.shape[0] * Z.shape[0])
         if not self._compiles:
-            return EvaluatedMatrix(partial(anchors.evaluate, kernel.formula), *layout)
+            return EvaluatedMatrix(anchored.evaluate, *layout)
         if precision is np.float64 and _is_factored(kernel, Z):
-            return LinearMatrix(X, kernel.embed(anchors.points).T, self.threads)
-        from wellposed.engines.cpu.fused import FusedMatrix, pack
+            (anchors,) = anchored.anchors
+            return LinearMatrix(X, anchors.term.embed(anchors.points).T, self.threads)
+        from wellposed.engines.cpu.fused import FusedMatrix, Packing
 
-        precision = precision if anchors.suit_float32 else np.float64
+        precision = precision if anchored.suits_float32 else np.float64
         if precision not in packings:
-            packings[precision] = pack(kernel, anchors, precision)
+            packings[precision] = Packing(anchored, precision)
         return FusedMatrix(X, packings[precision], self.threads, cache_bytes, symmetric=X is Z)
 
     def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
@@ -105,6 +106,8 @@ class CpuEngine(Engine):
         return nullcontext() if self._n_jobs is None else blas_threads(self.threads.count)
 
 
-def _is_factored(kernel: Kernel, Z: Points) -> bool:
+def _is_factored(kernel: Any, Z: Points) -> bool:
     """Whether K is X times a small dense matrix."""
-    return isinstance(kernel, Linear) and kernel.linear_map is None and not sparse.issparse(Z)
+    return (
+        kernel.is_linear and kernel.linear_map is None and kernel.columns is None and not sparse.issparse(Z)
+    )

@@ -1,16 +1,14 @@
 """Points in the order, scale and precision that the compiled loop reads."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from wellposed.data.rows import Array, Points, densify
 from wellposed.engines.base import Precision
-from wellposed.engines.cpu import sweep
 from wellposed.engines.cpu.compiling import specialized
-from wellposed.engines.cpu.recipe import Method, Recipe
-from wellposed.kernels.base import FormulaKernel
+from wellposed.engines.cpu.recipe import TILE_ROWS, Method, panel_width, unit_of
 from wellposed.kernels.pairwise import Anchors
 
 # The expanded distance is off by about ε‖z‖², so it serves only while the centres' squared norms,
@@ -31,59 +29,54 @@ class PackedRows(NamedTuple):
 
 
 class DensePacking:
-    fills_strips = False  # Whether `prefill` needs strips for all its rows at once.
+    """One term's centres, and its way of packing rows."""
 
-    def __init__(self, kernel: FormulaKernel, anchors: Anchors, precision: Precision) -> None:
-        self.anchors, self.precision = anchors, precision
-        centers, bits = self._dense_centers(), np.finfo(precision).bits
-        method: Method = kernel.statistic
-        if method == "sqeuclidean" and not kernel.has_cusp:
+    fills_strips = False  # Whether `prefill` writes a part of the statistic for all the rows at once.
+
+    def __init__(self, anchors: Anchors, precision: Precision) -> None:
+        self.anchors, self.precision, self.bits = anchors, precision, np.finfo(precision).bits
+        centers, self.method = self._dense_centers(), cast(Method, anchors.statistic)
+        if self.method == "sqeuclidean" and not anchors.term.has_cusp:
             norms = np.einsum("ij,ij->i", centers, centers)
-            if norms.max() < _EXPANDABLE[bits] and (bits == 64 or norms.mean() < _TYPICALLY_EXPANDABLE):
-                method = "expanded"
-        self.recipe = Recipe(kernel.formula, method, bits)
-        self.panels = to_panels(self._with_own_term(centers), self.recipe.panel, precision)
+            if norms.max() < _EXPANDABLE[self.bits] and (
+                self.bits == 64 or norms.mean() < _TYPICALLY_EXPANDABLE
+            ):
+                self.method = "expanded"
+        self.panels = to_panels(self._with_own_term(centers), panel_width(self.bits), precision)
         self.work = centers.shape[1]  # Multiply-adds for one entry of K.
-        self._shift_and_scale = None if self.fills_strips else _shift_and_scale(kernel, anchors)
+        self._scaling = anchors.term.scaling
 
     def _dense_centers(self) -> Array:
         return self.anchors.points
 
     def pack(self, X: Points) -> PackedRows:
-        if self._shift_and_scale is None:
+        if self._scaling is None or self._scaling.ndim == 2:
             return PackedRows(self._with_own_term(self.anchors.embed(X)))
-        return PackedRows(self._with_own_term(densify(X), self._shift_and_scale))
+        # An embedding that only scales the columns is done in the same pass.
+        points, origin = densify(self.anchors.term.select_columns(X)), self.anchors.origin
+        return PackedRows(self._with_own_term(points, 0.0 if origin is None else origin, self._scaling))
 
-    def prefill(self, packed: PackedRows, strips: Array, layout: tuple[int, ...], first_panel: int) -> int:
-        """Write any part of the statistic that the loop cannot compute, and say what the strips hold."""
-        return sweep.NOTHING
+    def prefill(self, packed: PackedRows, strips: Array, layout: tuple[int, ...], first_panel: int) -> None:
+        """Write the part of the statistic that the loop cannot compute."""
 
-    def _with_own_term(self, points: Array, shift_and_scale: Array | None = None) -> Array:
+    def _with_own_term(self, points: Array, shift: Any = 0.0, scale: Any = 1.0) -> Array:
         """Whole tiles of rows, with a last column for the term that belongs to each point alone."""
-        packed = np.empty((round_up(len(points), self.recipe.rows), points.shape[1] + 1), self.precision)
+        packed = np.empty((round_up(len(points), TILE_ROWS), points.shape[1] + 1), self.precision)
         packed[len(points) :] = 0
-        expanded = self.recipe.method == "expanded"
-        scale, norm_factor = (math.sqrt(-2 / self.recipe.unit), -0.5) if expanded else (1.0, 0.0)
-        farthest = math.inf if self.recipe.method == "dot" else _FARTHEST[self.recipe.bits]
-        if shift_and_scale is None:
-            shift_and_scale = np.repeat([[0.0], [1.0]], points.shape[1], axis=1)
+        factor, norm_factor = 1.0, 0.0
+        if self.method == "expanded":
+            factor, norm_factor = math.sqrt(-2 / unit_of(self.method)), -0.5
+        farthest = _FARTHEST[self.bits] if self.anchors.is_distance else math.inf
+        shift, scale = np.full(points.shape[1], shift), np.full(points.shape[1], factor * scale)
         # Read-only and writable arrays would be two signatures.
         points = np.require(points, np.float32 if points.dtype == np.float32 else float, ["C", "A"]).view(
             np.ndarray
         )
         points.flags.writeable = False
-        variant = f"{points.dtype}_{self.recipe.bits}"
+        variant = f"{points.dtype}_{self.bits}"
         copy_rows = specialized(_copy_rows, variant, fastmath=frozenset({"reassoc"}))
-        copy_rows(points, shift_and_scale[0], scale * shift_and_scale[1], farthest, norm_factor, packed)
+        copy_rows(points, shift, scale, farthest, norm_factor, packed)
         return packed
-
-
-def _shift_and_scale(kernel: FormulaKernel, anchors: Anchors) -> Array | None:
-    """The embedding as two rows, if that is all it does, so that packing can take one pass in all."""
-    if kernel.linear_map is not None or anchors.points.shape[1] != anchors.n_features:
-        return None
-    ones = np.ones((1, anchors.n_features))
-    return np.vstack([0 * ones if anchors.origin is None else anchors.origin, kernel.embed(ones)])
 
 
 def _copy_rows(

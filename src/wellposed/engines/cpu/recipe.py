@@ -1,7 +1,6 @@
 """Everything that is compiled into a tile loop, and nothing that can change without compiling."""
 
 import hashlib
-import inspect
 import math
 from dataclasses import dataclass
 from functools import cache
@@ -11,52 +10,35 @@ from typing import Any, Literal
 from numba import types
 from numba.extending import NativeValue, models, register_model, unbox
 
-from wellposed.engines.cpu.simd import Simd, Vector, processor, register_bytes
-from wellposed.kernels.formulas import Formula
+from wellposed.engines.cpu.simd import processor, register_bytes
+from wellposed.kernels.programs import Program
 
 # "expanded" is the squared distance as ‖x‖² + ‖z‖² − 2 x·z: half the work of differences, but it cancels.
-Method = Literal["expanded", "sqeuclidean", "cityblock", "dot"]
+Method = Literal["expanded", "sqeuclidean", "cityblock", "dot", "mismatch"]
+# The rows of a tile, which lives in registers.
+TILE_ROWS = 4
+
+
+def unit_of(method: Method) -> float:
+    """The statistic over what the loop sums. For "expanded" it leaves a Gaussian's exponent in base 2."""
+    return -2 * math.log(2) if method == "expanded" else 1.0
+
+
+def tile_vectors() -> int:
+    """The vectors across a tile. AVX has 16 registers; AVX-512 and Arm have 32."""
+    return 2 if register_bytes() == 32 else 4
+
+
+def panel_width(bits: int) -> int:
+    """The centres across a tile."""
+    return tile_vectors() * 8 * register_bytes() // bits
 
 
 @dataclass(frozen=True)
 class Recipe:
-    formula: Formula
-    method: Method
+    program: Program  # From the loop's sums to the kernel's value.
+    methods: tuple[Method, ...]  # For each term.
     bits: int
-
-    @property
-    def rows(self) -> int:
-        """The rows of a tile, which lives in registers."""
-        return 4
-
-    @property
-    def vectors(self) -> int:
-        """The vectors across a tile. AVX has 16 registers; AVX-512 and Arm have 32."""
-        return 2 if register_bytes() == 32 else 4
-
-    @property
-    def lanes(self) -> int:
-        return 8 * register_bytes() // self.bits
-
-    @property
-    def panel(self) -> int:
-        """The centres across a tile."""
-        return self.vectors * self.lanes
-
-    @property
-    def unit(self) -> float:
-        """The statistic over what the loop sums. For "expanded" it leaves a Gaussian's exponent in base 2."""
-        return -2 * math.log(2) if self.method == "expanded" else 1.0
-
-    def step(self, total: Vector, x: Vector, z: Vector) -> Vector:
-        """Add one feature."""
-        if self.method in ("dot", "expanded"):
-            return total + x * z
-        difference = x - z
-        return total + (total.simd.abs(difference) if self.method == "cityblock" else difference * difference)
-
-    def finish(self, total: Vector, simd: Simd) -> Vector:
-        return self.formula(total * self.unit, simd)
 
     @property
     def _numba_type_(self) -> "RecipeType":
@@ -75,10 +57,8 @@ class RecipeType(types.Dummy):
 def _type_of(recipe: Recipe) -> RecipeType:
     # Numba's disk cache watches only the compiled function's own file, so the name covers the rest.
     sources = [Path(__file__).with_name(name).read_bytes() for name in ("recipe.py", "simd.py", "tiles.py")]
-    function = recipe.formula.function
-    identity = (sources, inspect.getsource(function), recipe.formula.constants, processor())
-    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
-    return RecipeType(recipe, f"{function.__name__}_{recipe.method}_{recipe.bits}_{digest}")
+    digest = hashlib.sha256(repr((sources, recipe, processor())).encode()).hexdigest()[:16]
+    return RecipeType(recipe, f"{recipe.methods[0]}_{recipe.bits}_{digest}")
 
 
 register_model(RecipeType)(models.OpaqueModel)

@@ -41,7 +41,7 @@ def _exp2_polynomial(degree: int, low: float) -> list[float]:
 
 
 class Simd:
-    """Makes vectors of one precision. It is also the namespace `m` of a formula."""
+    """Makes vectors of one precision. It is also the library that a program runs on."""
 
     def __init__(self, builder: Any, bits: int) -> None:
         self.builder, self.bits = builder, bits
@@ -54,6 +54,9 @@ class Simd:
 
     def constant(self, number: float) -> Any:
         return self.type([float(np.float32(number) if self.bits == 32 else number)] * self.lanes)
+
+    def full(self, number: float, registers: int = 1) -> "Vector":
+        return Vector(self, [self.constant(number)] * registers)
 
     def load(self, address: Any, registers: int = 1) -> "Vector":
         places = [self._at(address, offset) for offset in range(registers)]
@@ -89,25 +92,23 @@ class Simd:
 
     def sqrt(self, x: "Vector") -> "Vector":
         # An expanded squared distance can round to just below zero.
-        x = Vector(self, x.values)
         if register_bytes() < 64 or self.bits == 64:
-            return self.each(partial(self._generic, "sqrt"), self._where_above(x, 0, x))
+            return self.each(partial(self._generic, "sqrt"), self.where(x, ">", 0, x))
         # One Newton step takes the 14-bit estimate to full precision, in a third of the instruction's time.
         inverse = self.each(lambda x: self._avx512("rsqrt14", x, rounds=False), x)
         root = x * inverse
-        return self._where_above(x, 0, root + (x - root * root) * Vector(self, (inverse * 0.5).values))
+        return self.where(x, ">", 0, root + (x - root * root) * (inverse * 0.5))
 
-    def exp(self, x: "Vector") -> "Vector":
-        """eˣ for x ≤ 0. Tiny values become zero, since products with them would be slow subnormals."""
-        power = Vector(self, (x * math.log2(math.e)).values)
+    def exp2(self, power: "Vector") -> "Vector":
+        """2ˣ for x ≤ 0. Tiny values become zero, since products with them would be slow subnormals."""
         value = self._exp2_avx512(power) if register_bytes() == 64 else self._exp2(power)
-        return self._where_above(power, -40 if self.bits == 32 else -200, value)
+        return self.where(power, ">", -40 if self.bits == 32 else -200, value)
 
-    def _where_above(self, x: "Vector", least: float, value: "Vector") -> "Vector":
-        """The value where x is above `least`, and zero elsewhere."""
+    def where(self, x: "Vector", comparison: str, y: "Vector | float", value: "Vector") -> "Vector":
+        """The value where the comparison of x with y holds, and zero elsewhere."""
         b = self.builder
         return self.each(
-            lambda x, least, *ways: b.select(b.fcmp_ordered(">", x, least), *ways), x, least, value, 0
+            lambda x, y, *ways: b.select(b.fcmp_ordered(comparison, x, y), *ways), x, y, value, 0
         )
 
     def _exp2(self, power: "Vector") -> "Vector":
@@ -155,24 +156,13 @@ class Simd:
 
 @dataclass(frozen=True)
 class Vector:
-    """Some registers, times a constant.
-
-    They move in step, so that neighbouring instructions never wait for each other. Constant factors
-    are gathered, and cost nothing when they cancel.
-    """
+    """Some registers. They move in step, so that neighbouring instructions never wait for each other."""
 
     simd: Simd
-    registers: list[Any]
-    factor: float = 1.0
-
-    @property
-    def values(self) -> list[Any]:
-        if math.isclose(self.factor, 1, rel_tol=1e-15):
-            return self.registers
-        return Vector(self.simd, self.registers)._combine("fmul", self.factor).registers
+    values: list[Any]
 
     def split(self, count: int) -> list["Vector"]:
-        values, step = self.values, len(self.registers) // count
+        values, step = self.values, len(self.values) // count
         return [Vector(self.simd, values[start : start + step]) for start in range(0, len(values), step)]
 
     def _combine(self, instruction: str, other: "Vector | float") -> "Vector":
@@ -188,14 +178,12 @@ class Vector:
         return self._combine("fsub", other)
 
     def __mul__(self, other: "Vector | float") -> "Vector":
-        if isinstance(other, Vector):
-            return self._combine("fmul", other)
-        return Vector(self.simd, self.registers, self.factor * other)
+        return self._combine("fmul", other)
 
     def __truediv__(self, other: "Vector | float") -> "Vector":
         return self._combine("fdiv", other)
 
-    def __neg__(self) -> "Vector":
-        return self * -1.0
+    def __rtruediv__(self, other: float) -> "Vector":
+        return self.simd.full(other, len(self.values)) / self
 
     __radd__, __rmul__ = __add__, __mul__

@@ -8,10 +8,9 @@ import numpy as np
 
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Precision
-from wellposed.engines.cpu import sweep
 from wellposed.engines.cpu.compiling import specialized
 from wellposed.engines.cpu.packing import DensePacking, PackedRows
-from wellposed.kernels.base import FormulaKernel
+from wellposed.engines.cpu.recipe import unit_of
 from wellposed.kernels.pairwise import Anchors, rough_median
 
 # One match through a list costs as much as this many multiply-adds in vector code.
@@ -27,7 +26,7 @@ _DOT, _SQUARED, _CITYBLOCK = range(3)
 class SparsePacking(DensePacking):
     fills_strips = True
 
-    def __init__(self, kernel: FormulaKernel, anchors: Anchors, precision: Precision) -> None:
+    def __init__(self, anchors: Anchors, precision: Precision) -> None:
         self.anchors, postings = anchors, anchors.postings
         counts = np.diff(postings.indptr)
         matches = (counts / len(anchors.norms)) ** 2  # For an average pair of points.
@@ -44,12 +43,12 @@ class SparsePacking(DensePacking):
             postings.indices.astype(np.uint32),
             postings.data,
         )
-        self._statistic = _STATISTICS.index(kernel.statistic)
+        self._statistic = _STATISTICS.index(anchors.statistic)
         self._origin = np.zeros(dense.sum())
         self._centers, (*_, self._center_norms) = self._split(anchors.points)
         if self._statistic != _DOT:
             self._origin = rough_median(self._centers)
-        super().__init__(kernel, anchors, precision)
+        super().__init__(anchors, precision)
         self.work += int(_MATCH_COST * (1 + matches[~dense].sum()))
         del self._centers
 
@@ -72,22 +71,21 @@ class SparsePacking(DensePacking):
         )
         return dense, (starts, places, values, norms)
 
-    def prefill(self, packed: PackedRows, strips: Array, layout: tuple[int, ...], first_panel: int) -> int:
-        recipe = self.recipe
-        sums = np.zeros(len(self.panels) * recipe.panel)
-        specialized(_match, str(recipe.bits))(
+    def prefill(self, packed: PackedRows, strips: Array, layout: tuple[int, ...], first_panel: int) -> None:
+        width = self.panels.shape[2]
+        sums = np.zeros(len(self.panels) * width)
+        specialized(_match, str(self.bits))(
             packed.rest,
             self._lists,
             self._center_norms,
             self._statistic,
-            1 / recipe.unit,
-            sums.reshape(-1, recipe.panel),
+            1 / unit_of(self.method),
+            sums.reshape(-1, width),
             sums,
             first_panel,
             strips,
             layout,
         )
-        return sweep.PART_OF_STATISTIC
 
 
 def _take_dense(

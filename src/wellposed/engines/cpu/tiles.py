@@ -4,7 +4,7 @@ Each runs at compile time, where its Python loops unroll into straight-line vect
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import add
 from typing import Any, TypeAlias
@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from wellposed.engines.cpu.recipe import Recipe
+from wellposed.engines.cpu.recipe import TILE_ROWS, Method, Recipe, panel_width, tile_vectors
 from wellposed.engines.cpu.simd import Simd, Vector
 
 Tile: TypeAlias = list[Vector]  # One for each row.
@@ -34,7 +34,7 @@ class _TileModel(models.PrimitiveModel):
 
 
 def _registers(recipe: Recipe) -> Any:
-    return ir.ArrayType(ir.ArrayType(Simd.register_type(recipe.bits), recipe.vectors), recipe.rows)
+    return ir.ArrayType(ir.ArrayType(Simd.register_type(recipe.bits), tile_vectors()), TILE_ROWS)
 
 
 class Emitter(Simd):
@@ -50,23 +50,27 @@ class Emitter(Simd):
         handle = self.context.make_array(kind)(self.context, self.builder, value)
         return cgutils.get_item_pointer(self.context, self.builder, kind, handle, index)
 
+    def length(self, array: tuple[Any, Any], axis: int = 0) -> Any:
+        handle = self.context.make_array(array[0])(self.context, self.builder, array[1])
+        return self.builder.extract_value(handle.shape, axis)
+
     def panel(self, array: Any, *index: Any) -> Vector:
-        return self.load(self.address(array, *index), self.recipe.vectors)
+        return self.load(self.address(array, *index), tile_vectors())
 
     def each_row(self, first: Any, stride: Any = None) -> list[Any]:
         b, stride = self.builder, stride or cgutils.intp_t(1)
-        return [b.add(first, b.mul(cgutils.intp_t(r), stride)) for r in range(self.recipe.rows)]
+        return [b.add(first, b.mul(cgutils.intp_t(r), stride)) for r in range(TILE_ROWS)]
 
     def column(self, array: Any, row: Any, column: Any) -> list[Vector]:
         """One entry of each of the tile's rows, in every lane."""
-        return [
-            self.broadcast(self.address(array, r, column), self.recipe.vectors) for r in self.each_row(row)
-        ]
+        return [self.broadcast(self.address(array, r, column), tile_vectors()) for r in self.each_row(row)]
 
     def unpack(self, kind: Any, value: Any) -> Any:
         if isinstance(kind, TileType):
             rows = cgutils.unpack_tuple(self.builder, value)
             return [Vector(self, cgutils.unpack_tuple(self.builder, row)) for row in rows]
+        if isinstance(kind, types.UniTuple):
+            return [(kind.dtype, item) for item in cgutils.unpack_tuple(self.builder, value)]
         if isinstance(kind, types.Integer):
             return self.context.cast(self.builder, value, kind, types.intp)
         return kind, value
@@ -98,33 +102,47 @@ def _operation(emit: Callable[..., Any]) -> Any:
 
 
 @_operation
-def zeros(e: Emitter) -> Tile:
-    return [Vector(e, [e.constant(0)] * e.recipe.vectors)] * e.recipe.rows
+def evaluate(
+    e: Emitter, X: Any, row: Any, Z: Any, panel: Any, constants: Any, stored: Any, at: Any, stride: Any
+) -> Tile:
+    """The kernel's values. X, Z and `stored` have an array for each term."""
+    terms = zip(e.recipe.methods, X, Z, stored, strict=True)
+    sums = [_sum_features(e, method, x, row, z, panel, part, at, stride) for method, x, z, part in terms]
+    used = (step.first for step in e.recipe.program.steps if step.operation == "constant")
+    values = {number: e.broadcast(e.address(constants, number), tile_vectors()) for number in used}
+    results = (e.recipe.program.run(statistics, values, e)[0] for statistics in zip(*sums, strict=True))
+    return [result if isinstance(result, Vector) else e.full(result, tile_vectors()) for result in results]
 
 
-@_operation
-def add_norms(e: Emitter, tile: Tile, X: Any, row: Any, Z: Any, panel: Any, last: Any) -> Tile:
-    """Add the terms of one point alone, kept as the last feature. Any sooner, they would round every step."""
-    if e.recipe.method != "expanded":
-        return tile
-    z = e.panel(Z, panel, last, 0)
-    return [total + (x + z) for total, x in zip(tile, e.column(X, row, last), strict=True)]
+def _sum_features(
+    e: Emitter, method: Method, X: Any, row: Any, Z: Any, panel: Any, stored: Any, at: Any, stride: Any
+) -> Tile:
+    """One term's statistic, in its method's unit. `stored` is empty, or holds a part that is known."""
+    b, kind = e.builder, TileType(e.recipe._numba_type_)
+    # LLVM keeps this variable in registers.
+    running = cgutils.alloca_once_value(b, e.pack([e.full(0, tile_vectors())] * TILE_ROWS))
 
+    def accumulate(terms: Iterable[Vector]) -> None:
+        totals = e.unpack(kind, b.load(running))
+        b.store(e.pack([total + term for total, term in zip(totals, terms, strict=True)]), running)
 
-@_operation
-def add_feature(e: Emitter, tile: Tile, X: Any, row: Any, Z: Any, panel: Any, feature: Any) -> Tile:
-    z = e.panel(Z, panel, feature, 0)
-    return [e.recipe.step(total, x, z) for total, x in zip(tile, e.column(X, row, feature), strict=True)]
-
-
-@_operation
-def add_stored(e: Emitter, tile: Tile, strip: Any, at: Any, stride: Any) -> Tile:
-    return [total + e.panel(strip, place) for total, place in zip(tile, e.each_row(at, stride), strict=True)]
-
-
-@_operation
-def finish(e: Emitter, tile: Tile) -> Tile:
-    return [e.recipe.finish(total, e) for total in tile]
+    last = b.sub(e.length(Z, 1), cgutils.intp_t(1))
+    count = b.lshr(last, cgutils.intp_t(1)) if method == "mismatch" else last
+    with cgutils.for_range(b, count) as loop:
+        xs, z = e.column(X, row, loop.index), e.panel(Z, panel, loop.index, 0)
+        if method == "mismatch":
+            weight = e.panel(Z, panel, b.add(count, loop.index), 0)
+            accumulate(e.where(x, "!=", z, weight) for x in xs)
+        elif method in ("dot", "expanded"):
+            accumulate(x * z for x in xs)
+        else:
+            accumulate(e.abs(d) if method == "cityblock" else d * d for d in (x - z for x in xs))
+    if method == "expanded":
+        # Each point's own norm is its last feature. Added any sooner, it would round every step.
+        accumulate(x + e.panel(Z, panel, last, 0) for x in e.column(X, row, last))
+    with b.if_then(cgutils.is_not_null(b, e.length(stored))):
+        accumulate(e.panel(stored, place) for place in e.each_row(at, stride))
+    return e.unpack(kind, b.load(running))
 
 
 @_operation
@@ -135,7 +153,7 @@ def load(e: Emitter, strip: Any, at: Any, stride: Any) -> Tile:
 @_operation
 def prefetch(e: Emitter, strip: Any, at: Any) -> None:
     """Start reading a tile some way further on in a kept strip."""
-    size = e.recipe.rows * e.recipe.panel * e.bits // 8
+    size = TILE_ROWS * panel_width(e.bits) * e.bits // 8
     for offset in range(_PREFETCH_BYTES, _PREFETCH_BYTES + size, 64):
         e.prefetch(e.address(strip, at), offset)
 
@@ -152,7 +170,7 @@ def add_product(e: Emitter, tile: Tile, V: Any, panel: Any, output: Any, sums: A
     v = e.panel(V, panel, output, 0)
     for values, r in zip(tile, e.each_row(row), strict=True):
         place = e.address(sums, output, r, 0)
-        e.store(reduce(add, (values * v).split(e.recipe.vectors), e.load(place)), place)
+        e.store(reduce(add, (values * v).split(tile_vectors()), e.load(place)), place)
 
 
 @_operation
@@ -160,7 +178,7 @@ def take_sum(e: Emitter, sums: Any, output: Any, row: Any) -> float:
     """Add up the lanes of one partial sum, and clear it."""
     place = e.address(sums, output, row, 0)
     total = e.total(e.load(place))
-    e.store(Vector(e, [e.constant(0)]), place)
+    e.store(e.full(0), place)
     return total
 
 

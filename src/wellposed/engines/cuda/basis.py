@@ -16,7 +16,7 @@ from wellposed.engines.cuda.card import download
 from wellposed.engines.cuda.matrix import DTYPES, CudaMatrix
 from wellposed.engines.cuda.symmetric import ROUNDING, CudaSymmetric
 from wellposed.engines.cuda.triangles import Triangle
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels import Kernel
 
 if TYPE_CHECKING:
     from wellposed.engines.cuda.engine import CudaEngine
@@ -37,7 +37,7 @@ class CudaBasis(Basis):
     def __init__(
         self,
         engine: "CudaEngine",
-        kernel: FormulaKernel,
+        kernel: Kernel,
         Z: Points,
         kept: Array | None,
         *,

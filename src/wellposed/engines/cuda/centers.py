@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 
-from wellposed.data.rows import Points, Rows, densify
+from wellposed.data.rows import Points, Rows, densify, row_width
 from wellposed.engines.base import Precision
 from wellposed.engines.cuda import launch, operands
 from wellposed.engines.cuda.card import Card
 from wellposed.engines.cuda.operands import Operand
-from wellposed.engines.cuda.programs import trace
 from wellposed.engines.cuda.tensors import TensorRows
-from wellposed.kernels.base import FormulaKernel
+from wellposed.kernels.forms import Form
+from wellposed.kernels.pairwise import DISTANCES, Anchors
+from wellposed.kernels.programs import Program, Step
 
 # A distance from split halves is off by about 2⁻²² ‖z‖², in length scales, and one from float32
 # differences by 2⁻²³ ‖z‖. Each serves the centres whose squared norms are below its limit.
@@ -65,39 +67,62 @@ class _Group(NamedTuple):
 
 
 class DenseCenters(Centers):
-    def __init__(self, card: Card, kernel: FormulaKernel, Z: Points, precision: Precision) -> None:
-        self.card, self.count, self._precision = card, len(Z), precision
-        self._is_distance = kernel.statistic != "dot"
-        card.require(64 * (self.count + operands.PADDING) * Z.shape[1], f"Holding {self.count:,} centres")
-        points = card.upload(Z, torch.float64)
-        # Distances ignore a shift, and keep their digits when the median is removed before scaling.
-        some = points[:: 1 + self.count // 1024].sort(0).values
-        self._origin = some[len(some) // 2] * self._is_distance
-        self._map, self._constants = (card.upload(part) for part in _embedding(kernel, Z.shape[1]))
-        points = self._embed(points)
+    """One term that only scales the rows is embedded on the card. Any other kernel's terms are embedded on
+    the host, side by side."""
+
+    def __init__(self, card: Card, form: Form, Z: Points, precision: Precision) -> None:
+        self.card, self.count, self._precision = card, Z.shape[0], precision
+        term, *others = form.terms
+        self._is_distance = term.statistic != "dot"
+        card.require(64 * (self.count + operands.PADDING) * row_width(Z), f"Holding {self.count:,} centres")
+        on_card = not (others or sparse.issparse(Z)) and isinstance(term.column_index, slice)
+        scaling = term.scaling if on_card else None
+        self._anchors = [Anchors(term, Z) for term in form.terms] if scaling is None else []
+        if scaling is None:
+            parts = [card.upload(anchors.points) for anchors in self._anchors]
+        else:
+            points = card.upload(Z, torch.float64)
+            # Distances ignore a shift, and keep their digits when the median is removed before scaling.
+            some = points[:: 1 + self.count // 1024].sort(0).values
+            self._origin = some[len(some) // 2] * self._is_distance
+            self._scaling = card.upload(np.atleast_1d(scaling))
+            parts = [self._embed(points)]
+        points, edges = (
+            torch.cat(parts, 1),
+            np.cumsum([0] + [part.shape[1] for part in parts], dtype=np.int32),
+        )
         self._width = points.shape[1]
-        squares = points.square().sum(1)
+        squares = points.new_zeros(self.count)
+        for each, part in zip(form.terms, parts, strict=True):
+            if each.statistic in DISTANCES:
+                squares = squares.maximum(part.square().sum(1))
+        data = (
+            card.upload(edges, torch.int32),
+            card.upload(np.array(form.constants)) if form.constants else None,
+        )
         self._groups: list[_Group] = []
         waiting = torch.ones_like(squares, dtype=torch.bool)
-        for dtype, limit in _arithmetics(kernel, precision):
+        for dtype, limit in _arithmetics(form, precision):
             served = waiting & (squares <= limit)
             waiting &= ~served
             if len(numbers := served.nonzero()[:, 0]):
-                unit = operands.DISTANCE_UNIT if dtype == torch.float16 and self._is_distance else 1.0
-                pairing = launch.Pairing(kernel.statistic, trace(kernel.formula, unit))
+                pairing = launch.Pairing(*data, _program(form, split=dtype == torch.float16))
                 operand = self._lay_out(points[numbers], dtype, left=False)
                 self._groups.append(_Group(numbers, dtype, operand, pairing))
 
     def load(self, X: Rows, rows: slice) -> torch.Tensor:
+        if self._anchors:
+            points = X[rows]
+            return self.card.upload(np.hstack([anchors.embed(points) for anchors in self._anchors]))
         return self.card.upload(X.tensor[rows] if isinstance(X, TensorRows) else densify(X[rows]))
 
     def prepare(self, loaded: torch.Tensor) -> list[Operand]:
-        points = self._embed(loaded.double())
+        points = loaded if self._anchors else self._embed(loaded.double())
         return [self._lay_out(points, group.dtype, left=True) for group in self._groups]
 
     def row_bytes(self, X: Rows) -> tuple[int, int]:
         kept = 4 + sum(group.operand.width * group.dtype.itemsize for group in self._groups)
-        return kept, 2 * kept + 32 * X.shape[1] + 48 * self._width
+        return kept, 2 * kept + 32 * X.shape[1] * (not self._anchors) + 48 * self._width
 
     def block(self, strip: list[Operand], dtype: torch.dtype) -> torch.Tensor:
         out = torch.empty(self.count, strip[0].n_points, dtype=dtype, device=self.card.device)
@@ -124,9 +149,7 @@ class DenseCenters(Centers):
 
     def _embed(self, points: torch.Tensor) -> torch.Tensor:
         points = points - self._origin
-        points = points @ self._map if self._map.ndim == 2 else points.mul_(self._map)
-        if len(self._constants):
-            points = torch.cat([points, self._constants.expand(len(points), -1)], 1)
+        points = points @ self._scaling if self._scaling.ndim == 2 else points.mul_(self._scaling)
         return points.clamp_(-_FARTHEST[torch.float64], _FARTHEST[torch.float64])
 
     def _lay_out(self, points: torch.Tensor, dtype: torch.dtype, *, left: bool) -> Operand:
@@ -136,24 +159,26 @@ class DenseCenters(Centers):
         return operands.by_feature(points.clamp(-_FARTHEST[dtype], _FARTHEST[dtype]), dtype)
 
 
-def _embedding(kernel: FormulaKernel, n_features: int) -> tuple[Points, Points]:
-    """`kernel.embed` as a scale for each feature or a matrix, and the constant features that it appends."""
-    if kernel.linear_map is None:
-        width, linear = n_features, kernel.embed(np.ones((1, n_features)))[0]
-    else:
-        width, linear = np.shape(kernel.linear_map)[1], kernel.embed(np.eye(n_features))
-    return linear[..., :width], kernel.embed(np.zeros((1, n_features)))[0, width:]
+def _program(form: Form, *, split: bool) -> Program:
+    if split:
+        return form.program([1.0 if form.terms[0].statistic == "dot" else 1 / operands.DISTANCE_UNIT])
+    program = form.program()
+    steps = (
+        Step(form.terms[s.first].statistic, s.first) if s.operation == "statistic" else s
+        for s in program.steps
+    )
+    return Program(tuple(steps), program.results)
 
 
-def _arithmetics(kernel: FormulaKernel, precision: Precision) -> list[tuple[torch.dtype, float]]:
+def _arithmetics(form: Form, precision: Precision) -> list[tuple[torch.dtype, float]]:
     """From fastest to most exact, each with the largest squared norm of a centre that it can serve."""
-    exact = [(torch.float64, np.inf)]
+    exact, statistics = [(torch.float64, np.inf)], [term.statistic for term in form.terms]
     if precision is np.float64:
         return exact
-    if kernel.statistic == "dot":
+    if statistics == ["dot"]:
         return [(torch.float16, np.inf)]
-    # Split halves pull far rows closer, so the kernel must have died out by then.
+    # Tensor cores give one statistic. They pull far rows closer, so the kernel must have died out by then.
     nearest_cut = (operands.FARTHEST_SQUARE**0.5 - _SPLIT_LIMIT**0.5) ** 2
-    dies_out = abs(kernel.formula(np.float64(nearest_cut), np)) < 1e-30
-    splits = kernel.statistic == "sqeuclidean" and dies_out and not kernel.has_cusp
+    smooth = statistics == ["sqeuclidean"] and not form.terms[0].has_cusp
+    splits = smooth and abs(form.value([nearest_cut])) < 1e-30
     return [(torch.float16, _SPLIT_LIMIT)] * bool(splits) + [(torch.float32, _FLOAT32_LIMIT), *exact]

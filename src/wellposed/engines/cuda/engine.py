@@ -19,7 +19,7 @@ from wellposed.engines.cuda.symmetric import CudaSymmetric
 from wellposed.engines.cuda.triangles import Triangle, peak_bytes
 from wellposed.engines.failures import GPU_MEMORY
 from wellposed.kernels import Kernel
-from wellposed.kernels.base import FormulaKernel, has_formula
+from wellposed.kernels.forms import Form
 
 # Rough rates of one multiprocessor, per second: float32-grade and float64 operations in a matrix product,
 # on cards that are fast and slow at float64, and exponentials.
@@ -38,22 +38,22 @@ class CudaEngine(Engine):
     def host(self) -> Engine:
         return self._host
 
-    def centers(self, kernel: FormulaKernel, Z: Points, precision: Precision) -> Centers:
+    def centers(self, kernel: Kernel, Z: Points, precision: Precision) -> Centers:
         if sparse.issparse(Z):
-            return SparseCenters(self.card, kernel, Z)
-        return DenseCenters(self.card, kernel, Z, precision)
+            return SparseCenters(self.card, Form(kernel.trace), Z)
+        return DenseCenters(self.card, Form(kernel.trace), Z, precision)
 
     def matrix(
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> KernelMatrix:
-        if not has_formula(kernel):
+        if not kernel.has_formula:
             return self.host.matrix(
                 kernel, X, Z, precision, cache_bytes=min(cache_bytes, self.host.memory // 2)
             )
         return CudaMatrix(self.centers(kernel, Z, precision), X, precision, cache_bytes)
 
     def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False, kept: Array | None = None) -> Basis:
-        if not has_formula(kernel):
+        if not kernel.has_formula:
             return self.host.basis(kernel, Z, exact=exact, kept=kept)
         size = Z.shape[0]
         slow = not self.card.fast_float64 and size**3 / 3 * self.flop_seconds(np.float64) > _PATIENCE_SECONDS

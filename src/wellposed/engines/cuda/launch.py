@@ -9,7 +9,7 @@ import triton
 from wellposed.engines.cuda import tiles
 from wellposed.engines.cuda.card import Card
 from wellposed.engines.cuda.operands import DEPTH_STEP, Operand, held_widths
-from wellposed.engines.cuda.programs import IDENTITY, Program
+from wellposed.kernels.programs import Program, Step
 
 # Points summed in a tile's own precision, before the sums go on in float64.
 CHUNK = 16384
@@ -19,10 +19,14 @@ Sparse: TypeAlias = Sequence[torch.Tensor]  # A CSR matrix's row starts, columns
 
 
 class Pairing(NamedTuple):
-    """How to get from two operands to kernel values."""
+    """How to get from two operands to kernel values, in the order of the tiles' arguments."""
 
-    statistic: str
-    program: Program
+    edges: torch.Tensor | None  # The first feature of each term, and then the number of features.
+    constants: torch.Tensor | None
+    program: Program  # Unless the operands are split, its steps name each term's statistic.
+
+
+_PLAIN_PRODUCT = Pairing(None, None, Program((Step("statistic", 0),), (0,)))
 
 
 def product(card: Card, pairing: Pairing, A: Operand, B: Operand, V: torch.Tensor) -> torch.Tensor:
@@ -36,12 +40,12 @@ def product(card: Card, pairing: Pairing, A: Operand, B: Operand, V: torch.Tenso
     if A.is_split:
         tile = _held_tile(card, A, at_once) or {**_looped_tile(A), "K1": 0}
     else:
-        tile = {**_feature_tile(pairing, 128, 8 if at_once == 1 else 32), "K1": 0}
+        tile = {**_feature_tile(128, 8 if at_once == 1 else 32), "K1": 0}
     grid = (A.n_padded // tile["BM"], len(out), len(columns) // at_once)
     with torch.cuda.device_of(out):
         tiles.product_tiles[grid](
             A.values, B.values, A.scales, B.scales, columns, out, A.width, A.n_padded, B.n_padded, CHUNK,
-            pairing.program, BT=at_once, **tile, enable_fp_fusion=True,
+            *pairing, BT=at_once, **tile, enable_fp_fusion=True,
         )  # fmt: skip
     return out[:, :n_outputs, : A.n_points].sum(0, dtype=torch.float64).T
 
@@ -54,18 +58,18 @@ def block(pairing: Pairing, A: Operand, B: Operand, out: torch.Tensor, *, add: b
     assert m == 1 or out.stride(1) == 1
     # Unaligned stores need an address for each entry, which leaves no registers for a wide tile.
     aligned = m % 16 == out.stride(0) % 16 == out.data_ptr() % 16 == 0
-    tile = _looped_tile(A, 128 if aligned else 64) if A.is_split else _feature_tile(pairing, 8, 128)
+    tile = _looped_tile(A, 128 if aligned else 64) if A.is_split else _feature_tile(8, 128)
     grid = (_BAND, triton.cdiv(m, tile["BN"]), triton.cdiv(n, _BAND * tile["BM"]))
     with torch.cuda.device_of(out):
         tiles.block_tiles[grid](
             A.values, B.values, A.scales, B.scales, out, A.width, A.n_padded, B.n_padded, n, m, out.stride(0),
-            pairing.program, ADD=add, **tile, enable_fp_fusion=True,
+            *pairing, ADD=add, **tile, enable_fp_fusion=True,
         )  # fmt: skip
 
 
 def add_product(out: torch.Tensor, left: Operand, right: Operand) -> None:
     """out += left · rightᵀ, for operands split for products."""
-    block(Pairing("dot", IDENTITY), left, right, out, add=True)
+    block(_PLAIN_PRODUCT, left, right, out, add=True)
 
 
 def add_overlaps(rows: Sparse, lists: Sparse, statistic: str, out: torch.Tensor) -> None:
@@ -103,7 +107,7 @@ def _looped_tile(A: Operand, BN: int = 64) -> dict[str, Any]:
     return {"METHOD": "looped", "K0": depth, "BM": 128, "BN": BN, "num_warps": 8, "num_stages": 4}
 
 
-def _feature_tile(pairing: Pairing, BM: int, BN: int) -> dict[str, Any]:
+def _feature_tile(BM: int, BN: int) -> dict[str, Any]:
     # With 32 entries a thread, in 4 columns by 8 rows, each coordinate that is loaded serves several.
     warps = BM * BN // 1024
-    return {"METHOD": pairing.statistic, "K0": 0, "BM": BM, "BN": BN, "num_warps": warps, "num_stages": 1}
+    return {"METHOD": "features", "K0": 0, "BM": BM, "BN": BN, "num_warps": warps, "num_stages": 1}

@@ -3,8 +3,8 @@
 A tile pairs BM points of A with BN points of B, by one of these METHODs:
 - "held" and "looped": one half-precision product on the tensor cores. Each point is a row of `width`
   halves. Narrow rows of A are held for a whole sweep along B, as K0 + K1 columns; wide ones go K0 at a time.
-- "sqeuclidean", "cityblock" and "dot": feature by feature, in the points' own precision. Each of the
-  `width` features is a row, and `a_count` and `b_count` are the rows' lengths.
+- "features": feature by feature, in the points' own precision. Each feature is a row, and `a_count` and
+  `b_count` are the rows' lengths. Term t of the kernel has the rows from `edges[t]` to `edges[t + 1]`.
 
 The points are padded to whole tiles, so no load needs a mask.
 """
@@ -14,11 +14,19 @@ import triton.language as tl
 
 
 @triton.jit
-def _formula(statistic: tl.tensor, PROGRAM: tl.constexpr) -> tl.tensor:
-    values = (statistic,)
+def _formula(
+    given: tl.tensor, constants: tl.tensor, A: tl.tensor, B: tl.tensor, edges: tl.tensor,
+    a_count: tl.tensor, b_count: tl.tensor, PROGRAM: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """The program's last value. `given` is the tensor cores' statistic, or zeros in the tile's shape."""
+    values = ()
     for i in tl.static_range(len(PROGRAM)):
-        if PROGRAM[i].operation == "constant":
-            value = tl.full(statistic.shape, PROGRAM[i].first, statistic.dtype)
+        if PROGRAM[i].operation == "statistic":
+            value = given
+        elif PROGRAM[i].operation == "number":
+            value = tl.full(given.shape, PROGRAM[i].first, given.dtype)
+        elif PROGRAM[i].operation == "constant":
+            value = tl.broadcast_to(tl.load(constants + PROGRAM[i].first).to(given.dtype), given.shape)
         elif PROGRAM[i].operation == "add":
             value = values[PROGRAM[i].first] + values[PROGRAM[i].second]
         elif PROGRAM[i].operation == "multiply":
@@ -31,50 +39,65 @@ def _formula(statistic: tl.tensor, PROGRAM: tl.constexpr) -> tl.tensor:
             # Rounding can leave a squared distance just below zero.
             value = tl.sqrt(tl.maximum(values[PROGRAM[i].first], 0.0))
         else:
-            value = values[PROGRAM[i].first]
+            value = _sum_features(
+                given, A, B, edges + PROGRAM[i].first, a_count, b_count, PROGRAM[i].operation
+            )
         values += (value,)  # type: ignore[assignment]
     return value
 
 
 @triton.jit
-def _statistic(
-    A: tl.tensor, B: tl.tensor, width: tl.tensor, a_count: tl.tensor, b_count: tl.tensor,
-    METHOD: tl.constexpr, K0: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
+def _sum_features(
+    total: tl.tensor, A: tl.tensor, B: tl.tensor, edges: tl.tensor, a_count: tl.tensor, b_count: tl.tensor,
+    STATISTIC: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    rows, cols = tl.arange(0, BM), tl.arange(0, BN)
-    if METHOD == "looped":
-        a = A + rows[:, None] * width + tl.arange(0, K0)[None, :]
-        b = B + cols[None, :] * width + tl.arange(0, K0)[:, None]
-        total, part = tl.zeros([BM, BN], tl.float32), tl.zeros([BM, BN], tl.float32)
-        for done in range(K0, width + K0, K0):
-            part = tl.dot(tl.load(a), tl.load(b), part)
-            # Tensor cores truncate their running sum (Fasi et al. 2021), so its error grows with its
-            # length. They add only 128 products in a row; float32 arithmetic, which rounds, does the rest.
-            if done % 128 == 0:
-                total += part
-                part = tl.zeros([BM, BN], tl.float32)
-            a += K0
-            b += K0
-        total += part
-    else:
-        total = tl.zeros([BM, BN], A.dtype.element_ty)
-        for _ in range(width):
-            x, z = tl.load(A + rows[:, None]), tl.load(B + cols[None, :])
-            if METHOD == "sqeuclidean":
-                total += (x - z) * (x - z)
-            elif METHOD == "cityblock":
-                total += tl.abs(x - z)
-            else:
-                total += x * z
-            A += a_count
-            B += b_count
+    """`total` plus the statistic of the features from `edges[0]` to `edges[1]`."""
+    rows, cols = tl.arange(0, total.shape[0])[:, None], tl.arange(0, total.shape[1])[None, :]
+    first = tl.load(edges)
+    count = tl.load(edges + 1) - first
+    if STATISTIC == "mismatch":
+        count //= 2  # The levels come first, and then their weights.
+    A += first.to(tl.int64) * a_count
+    B += first.to(tl.int64) * b_count
+    for _ in range(count):
+        x, z = tl.load(A + rows), tl.load(B + cols)
+        if STATISTIC == "sqeuclidean":
+            total += (x - z) * (x - z)
+        elif STATISTIC == "cityblock":
+            total += tl.abs(x - z)
+        elif STATISTIC == "mismatch":
+            total += tl.where(x != z, tl.load(B + count.to(tl.int64) * b_count), 0.0)
+        else:
+            total += x * z
+        A += a_count
+        B += b_count
     return total
+
+
+@triton.jit
+def _looped_product(
+    A: tl.tensor, B: tl.tensor, width: tl.tensor, K0: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
+) -> tl.tensor:
+    a = A + tl.arange(0, BM)[:, None] * width + tl.arange(0, K0)[None, :]
+    b = B + tl.arange(0, BN)[None, :] * width + tl.arange(0, K0)[:, None]
+    total, part = tl.zeros([BM, BN], tl.float32), tl.zeros([BM, BN], tl.float32)
+    for done in range(K0, width + K0, K0):
+        part = tl.dot(tl.load(a), tl.load(b), part)
+        # Tensor cores truncate their running sum (Fasi et al. 2021), so its error grows with its
+        # length. They add only 128 products in a row; float32 arithmetic, which rounds, does the rest.
+        if done % 128 == 0:
+            total += part
+            part = tl.zeros([BM, BN], tl.float32)
+        a += K0
+        b += K0
+    return total + part
 
 
 @triton.jit
 def product_tiles(
     A: tl.tensor, B: tl.tensor, a_scales: tl.tensor, b_scales: tl.tensor, V: tl.tensor, out: tl.tensor,
     width: tl.tensor, a_count: tl.tensor, b_count: tl.tensor, chunk: tl.tensor,
+    edges: tl.tensor, constants: tl.tensor,
     PROGRAM: tl.constexpr, METHOD: tl.constexpr, K0: tl.constexpr, K1: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, BT: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -100,15 +123,17 @@ def product_tiles(
             if K1 > 0:
                 s = tl.dot(tail, tl.load(b + K0 + tl.arange(0, K1)[:, None]), s)
         elif METHOD == "looped":
-            s = _statistic(A, B, width, a_count, b_count, METHOD, K0, BM, BN)
+            s = _looped_product(A, B, width, K0, BM, BN)
             B += BN * step
-        else:
-            # Threads spread over the last axis. With A there, the sum over B stays within each thread.
-            s = tl.trans(_statistic(B, A, width, b_count, a_count, METHOD, K0, BN, BM))
-            B += BN
         if a_scales is not None:
             s = s * tl.load(a_scales + first + rows)[:, None] * tl.load(b_scales + start + j + cols)[None, :]
-        values = _formula(s, PROGRAM)
+        if METHOD == "features":
+            # Threads spread over the last axis. With A there, the sum over B stays within each thread.
+            zeros = tl.zeros([BN, BM], A.dtype.element_ty)
+            values = tl.trans(_formula(zeros, constants, B, A, edges, b_count, a_count, PROGRAM))
+            B += BN
+        else:
+            values = _formula(s, constants, A, B, edges, a_count, b_count, PROGRAM)
         if BT == 1:
             total += tl.sum(values * tl.load(V + j + cols)[None, :], 1)
         else:
@@ -126,7 +151,7 @@ def product_tiles(
 def block_tiles(
     A: tl.tensor, B: tl.tensor, a_scales: tl.tensor, b_scales: tl.tensor, out: tl.tensor,
     width: tl.tensor, a_count: tl.tensor, b_count: tl.tensor,
-    n: tl.tensor, m: tl.tensor, out_stride: tl.tensor,
+    n: tl.tensor, m: tl.tensor, out_stride: tl.tensor, edges: tl.tensor, constants: tl.tensor,
     PROGRAM: tl.constexpr, METHOD: tl.constexpr, K0: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, ADD: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -136,11 +161,14 @@ def block_tiles(
     start = tl.program_id(1).to(tl.int64) * BN
     if first < n:
         rows, cols = first + tl.arange(0, BM), start + tl.arange(0, BN)
-        step = width if METHOD == "looped" else 1
-        s = _statistic(A + first * step, B + start * step, width, a_count, b_count, METHOD, K0, BM, BN)
+        if METHOD == "looped":
+            s = _looped_product(A + first * width, B + start * width, width, K0, BM, BN)
+        else:
+            s = tl.zeros([BM, BN], A.dtype.element_ty)
         if a_scales is not None:
             s = s * tl.load(a_scales + rows)[:, None] * tl.load(b_scales + cols)[None, :]
-        values = _formula(s, PROGRAM).to(out.dtype.element_ty)
+        values = _formula(s, constants, A + first, B + start, edges, a_count, b_count, PROGRAM)
+        values = values.to(out.dtype.element_ty)
         places = out + rows[:, None] * out_stride + cols[None, :]
         inside = (rows[:, None] < n) & (cols[None, :] < m)
         if ADD:
