@@ -2,40 +2,30 @@
 
 import copy
 import dataclasses
-import math
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points, densify
-from wellposed.engines.base import Basis, Engine
+from wellposed.data.reservoir import stacked
+from wellposed.data.rows import Array, Points
+from wellposed.engines.base import Engine
 from wellposed.estimators.base import KernelEstimator
 from wellposed.estimators.placement import fitting_engine
+from wellposed.estimators.stream import Stepping, Stream, Summarizing, Update
 from wellposed.parameters import is_auto, is_count
-from wellposed.problems.learning import direct_allowance
-from wellposed.problems.model import Model
-from wellposed.problems.summary import Summary
+from wellposed.problems.posterior import Posterior
+from wellposed.selection.centers import Selector
 from wellposed.selection.costs import check_centers_fit
-from wellposed.selection.fitting import fit_least_squares
+from wellposed.selection.drift import choices_stand
 from wellposed.selection.settings import Settings
-from wellposed.solvers import Direct, Result, SpectralCutoff, Status
-from wellposed.solvers.driver import DEFAULT_TOL
+from wellposed.selection.tuning import tune
+from wellposed.selection.validation import is_index_pairs
+from wellposed.solvers import SpectralCutoff
 
 # Rows are kept until there are this many to choose centres from. It is also the number for "auto".
 _FIRST_ROWS = 2048
-
-
-@dataclass(eq=False, repr=False)
-class Stream:
-    """What a model remembers of the rows that it has seen: the rows, their summary, or just their weight."""
-
-    weight: float
-    rows: tuple[Points, Array, Array] | None = None
-    tuned_at: int = 0  # The number of rows when "auto" was last decided.
-    summary: Summary | None = None
 
 
 def can_stream(estimator: Any) -> bool:
@@ -45,7 +35,10 @@ def can_stream(estimator: Any) -> bool:
 
 
 class OnlineEstimator(KernelEstimator):
-    """Refits the first rows whole. Later batches update a summary of the rows, or take solver steps."""
+    """Refits the first rows whole. Later batches update a summary of the rows, or take solver steps.
+
+    If the stream moves, the centres and whatever is "auto" are chosen again, on a sample of all its rows.
+    """
 
     centers: Any
     penalty: Any
@@ -56,90 +49,96 @@ class OnlineEstimator(KernelEstimator):
         self.stream_ = Stream(float(data.moments.total_weight))
 
     def _learn_batch(self, data: Dataset, *, flat: bool) -> None:
+        settings = Settings.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
         if not self.__sklearn_is_fitted__():
-            return self._refit(data, 0, flat)
+            return self._refit(settings, data, 0, flat)
         if data.n_outputs != (n_outputs := np.size(self.intercept_)):
             raise ValueError(f"y has {data.n_outputs} outputs, but earlier rows had {n_outputs}.")
-        flat = self.dual_coef_.ndim == 1
-        if self.stream_.rows is None:
-            return self._update(data, flat)
-        return self._refit(_joined(self.stream_.rows, data.in_memory()), self.stream_.tuned_at, flat)
+        stream, flat = self.stream_, self.dual_coef_.ndim == 1
+        if stream.seed is not None:
+            settings = dataclasses.replace(settings, seed=stream.seed)
+        if stream.rows is None:
+            return self._update(settings, data, flat)
+        return self._refit(settings, _joined(stream.rows, data.in_memory()), stream.tuned_at, flat)
 
-    def _refit(self, data: Dataset, tuned_at: int, flat: bool) -> None:
-        """Fit all rows so far. They are kept until there are enough to settle the centres."""
-        enough = max(_FIRST_ROWS, self.centers) if is_count(self.centers) else _FIRST_ROWS
-        keeps_rows = data.n_rows <= enough or (isinstance(self.centers, str) and self.centers == "all")
-        twin = copy.copy(self)
-        twin.warm_start, twin.checkpoint = False, None
-        if not keeps_rows and is_auto(self.centers):
-            twin.centers = _FIRST_ROWS
-        if keeps_rows and data.n_rows < 2 * tuned_at:  # The last choices stand until the rows have doubled.
+    def _refit(self, settings: Settings, data: Dataset, tuned_at: int, flat: bool) -> None:
+        """Fit all rows so far. They are kept until there are enough to choose the centres from."""
+        keeps_all = isinstance(self.centers, str) and self.centers == "all"
+        keeps_rows = keeps_all or data.n_rows <= max(_FIRST_ROWS, self._center_count() or 0)
+        twin = self._twin(settings.seed, self.centers if keeps_rows else self._bounded_centers())
+        if keeps_rows and choices_stand(data, tuned_at):
             twin.kernel, twin.penalty = self.kernel_, self._penalty_for(data.moments.total_weight)
             searched = isinstance(self.kernel, str) or is_auto(self.penalty)
             if searched and is_auto(getattr(self, "calibrate_std", None)):
                 twin.set_params(calibrate_std=True)
         else:
             tuned_at = data.n_rows
-        twin._fit(data, flat=flat)
-        self.__dict__.update({name: value for name, value in vars(twin).items() if name.endswith("_")})
+        self._adopt(twin, data, flat)
+        self.stream_.seed = settings.seed
         if keeps_rows:
             data = data.in_memory()
-            rows = copy.deepcopy((data.X, data.targets(), data.row_weights()))
-            self.stream_ = Stream(self.stream_.weight, rows, tuned_at)
-        elif not self._takes_steps():
-            settings, engine = self._prepare(data)
-            with engine.limits():
-                basis = engine.basis(self.kernel_, self.centers_, exact=True)
-                self.stream_.summary = _summarize(data, basis, settings, self.penalty_)
-
-    def _update(self, data: Dataset, flat: bool) -> None:
-        settings, engine = self._prepare(data)
-        weight = self.stream_.weight + float(data.moments.total_weight)
-        penalty, summary = self._penalty_for(weight), None
+            self.stream_.rows = copy.deepcopy((data.X, data.targets(), data.row_weights()))
+            self.stream_.tuned_at = tuned_at
+            return
+        engine = self._engine(settings, data)
         with engine.limits():
-            if self._takes_steps():
-                model, result = self._step(settings, data, engine, data.moments.total_weight / weight)
-            else:
-                model, summary = self._solve(settings, data, engine, np.full(data.n_outputs, penalty))
-                result = Result(model.coefficients, Status.CONVERGED, 1, 0.0, Direct(), penalty=penalty)
-        self._store(model, penalty, result, flat=flat)
-        self.stream_ = Stream(weight, summary=summary)
+            self.stream_ = self._updater(settings, engine).start(data)
 
-    def _solve(
-        self, settings: Settings, data: Dataset, engine: Engine, penalty: Array
-    ) -> tuple[Model, Summary]:
-        """The Tikhonov solution for all rows so far."""
-        model, summary, centered = self._model(), self.stream_.summary, settings.fit_intercept
-        basis = engine.basis(self.kernel_, self.centers_, exact=True)
-        if summary is None:
-            summary = Summary.imitating(model, self.stream_.weight, self.penalty_, basis, engine, centered)
-        elif not np.array_equal(summary.kept, basis.kept):
-            basis = engine.basis(self.kernel_, self.centers_, exact=True, kept=summary.kept)
-        # A long stream is worth compiling for. The basis comes first, so that it always rounds the same way.
-        engine.expect(int(data.n_rows * summary.weight / data.moments.total_weight) * len(basis.kept))
-        summary += _summarize(data, basis, settings, penalty)
-        return summary.solve(model, penalty, basis, engine), summary
+    def _update(self, settings: Settings, data: Dataset, flat: bool) -> None:
+        engine = self._engine(settings, data)
+        with engine.limits():
+            update = self._updater(settings, engine)
+            penalty = self._penalty_for(self.stream_.weight + data.moments.total_weight)
+            update.learn(self.stream_, data, penalty)
+            if update.finds_drift():
+                self._follow(update, flat)
+        self._store(update.model, update.penalty, update.result, flat=flat)
+        self.stream_ = update.stream()
 
-    def _step(self, settings: Settings, data: Dataset, engine: Engine, share: float) -> tuple[Model, Result]:
-        """Iterate on what the model leaves of this batch, which has this share of all the weight so far."""
-        model = self._model()
-        errors = data.targets() - model.predict(data.X, engine, settings.precision)
-        # The intercept is the running mean of what the rest leaves.
-        shift = share * np.average(errors, 0, data.row_weights()) * settings.fit_intercept
-        settings = dataclasses.replace(
-            settings,
-            kernel=self.kernel_,
-            centers=self.centers_,
-            penalty=0.0,
-            fit_intercept=False,
-            max_iter=settings.max_iter or 1,
-            early_stopping=False,
-        )
-        change, result = fit_least_squares(settings, Dataset(data.X, errors - shift, data.weights), engine)
-        # An automatic step shrinks as rows add up, so that no late batch outweighs the earlier ones.
-        damping = math.sqrt(share) if is_auto(getattr(settings.solver, "step_size", "auto")) else 1.0
-        coefficients = model.coefficients + damping * change.coefficients
-        return Model(model.kernel, model.centers, coefficients, model.intercept + shift), result
+    def _follow(self, update: Update, flat: bool) -> None:
+        """Choose again what no longer suits the stream."""
+        settings, sample = update.settings, update.sample
+        # A basis rounds the same way in every later call only if a new engine makes it.
+        new_engine = partial(self._engine, settings, sample)
+        if self._center_count() is not None and update.outgrew_centers():
+            fixed = {"kernel": self.kernel_, "penalty": update.penalty, "centers": self._bounded_centers()}
+            centers = tune(dataclasses.replace(settings, **fixed), sample, update.engine).settings.centers
+            centers = sample.X if isinstance(centers, str) else centers
+            update.move(dataclasses.replace(update.model, centers=centers), update.penalty, new_engine())
+            if hasattr(self, "posterior_"):
+                posterior = Posterior.of(self.kernel_, centers, update.penalty, sample, update.engine)
+                calibrated = {name: getattr(self.posterior_, name) for name in ("penalty", "signal", "noise")}
+                self.posterior_: Posterior = dataclasses.replace(posterior, **calibrated)
+        if searches := update.outgrew_search():
+            twin = self._twin(settings.seed, self._bounded_centers())
+            if hasattr(twin.validation, "split") or is_index_pairs(twin.validation):
+                twin.validation = "auto"  # Their row numbers mean nothing in a sample.
+            self._adopt(twin, sample, flat)
+            share = sample.n_rows / update.history.n_rows if is_auto(self.penalty) else 1.0
+            update.move(self._model(), self.penalty_ * share, new_engine())
+        update.recount(searched=searches)
+
+    def _twin(self, seed: int, centers: Any) -> Self:
+        twin = copy.copy(self)
+        twin.warm_start, twin.checkpoint, twin.random_state, twin.centers = False, None, seed, centers
+        return twin
+
+    def _adopt(self, twin: Self, data: Dataset, flat: bool) -> None:
+        twin._fit(data, flat=flat)
+        self.__dict__.update({name: value for name, value in vars(twin).items() if name.endswith("_")})
+
+    def _center_count(self) -> int | None:
+        """The most centres that the stream may have, or None if they were given as points."""
+        count = self.centers.count if isinstance(self.centers, Selector) else self.centers
+        if isinstance(count, str):  # A model from `fit` keeps as many as it has.
+            is_settled = self.__sklearn_is_fitted__() and self.stream_.rows is None
+            return max(_FIRST_ROWS, len(self.dual_coef_) if is_settled else 0)
+        return count if is_count(count) else None
+
+    def _bounded_centers(self) -> Any:
+        if (count := self._center_count()) is None:
+            return self.centers
+        return dataclasses.replace(self.centers, count=count) if isinstance(self.centers, Selector) else count
 
     def _takes_steps(self) -> bool:
         """Whether iterations, and not a penalty, regularize this model."""
@@ -149,8 +148,12 @@ class OnlineEstimator(KernelEstimator):
         """A penalty that was tuned keeps its strength beside one row, as a prior would."""
         return self.penalty_ * self.stream_.weight / weight if is_auto(self.penalty) else self.penalty
 
-    def _prepare(self, data: Dataset) -> tuple[Settings, Engine]:
-        settings = Settings.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
+    def _updater(self, settings: Settings, engine: Engine) -> Update:
+        size = max(2 * _FIRST_ROWS, 4 * (self._center_count() or 0))
+        kind = Stepping if self._takes_steps() else Summarizing
+        return kind(settings, engine, self._model(), self.penalty_, size)
+
+    def _engine(self, settings: Settings, data: Dataset) -> Engine:
         solver = settings.solver
         is_tikhonov = is_auto(solver) or (solver.converges and not isinstance(solver, SpectralCutoff))
         if not (is_tikhonov or self._takes_steps()):
@@ -160,20 +163,11 @@ class OnlineEstimator(KernelEstimator):
         engine = fitting_engine(self, data.X, self.kernel_, self.centers_)
         # A summary takes about the room of an eigendecomposition.
         check_centers_fit(self.centers_, solver if self._takes_steps() else SpectralCutoff(), data, engine)
-        return settings, engine
-
-
-def _summarize(data: Dataset, basis: Basis, settings: Settings, penalty: Any) -> Summary:
-    tol = DEFAULT_TOL if settings.tol is None else settings.tol
-    share = direct_allowance(None if isinstance(settings.solver, Direct) else tol)
-    return Summary.of(data, basis, settings.fit_intercept, share * float(np.min(penalty)))
+        return engine
 
 
 def _joined(earlier: tuple[Points, Array, Array], batch: Dataset) -> Dataset:
     X, Y, weights = earlier
-    if sparse.issparse(X):
-        X = sparse.vstack([X, sparse.csr_array(batch.X)], "csr")
-    else:
-        X = np.vstack([X, densify(batch.X)])
     weights = np.append(weights, batch.row_weights())
-    return Dataset(X, np.vstack([Y, batch.targets()]), None if np.all(weights == 1) else weights)
+    Y = np.vstack([Y, batch.targets()])
+    return Dataset(stacked(X, batch.X), Y, None if np.all(weights == 1) else weights)

@@ -82,7 +82,11 @@ SCHEMAS = {
     "result.status": Schema("solvers.Status"),
     "result.path": Schema("solvers.Path", "parameter values training_error validation_error solution_norm"),
     # Streams
-    "stream": Schema("estimators.online.Stream", "weight rows tuned_at summary"),
+    "stream": Schema("estimators.stream.Stream", "weight rows tuned_at summary history older_summary seed"),
+    "stream.history": Schema(
+        "selection.drift.History", "older recent n_rows imitated totals compared centered tuned"
+    ),
+    "stream.reservoir": Schema("data.reservoir.Reservoir", "X Y weights priorities threshold"),
     "stream.summary": Schema(
         "problems.summary.Summary", "weight kept feature_mean target_mean covariance cross"
     ),
