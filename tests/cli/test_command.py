@@ -124,7 +124,7 @@ def test_a_large_table_goes_through_disk(run, write):
 @pytest.mark.parametrize("name", ["p.csv", "p.tsv", "p.csv.gz", "p.parquet"])
 def test_output_formats(run, fitted, new, name):
     assert run("predict", fitted, new, "-o", name).out == ""
-    written = duckdb.connect().sql(f"FROM '{name}'").fetchnumpy()["prediction"]
+    written = duckdb.connect().execute(f"FROM '{name}'").fetchnumpy()["prediction"]
     np.testing.assert_array_equal(written, numbers(run("predict", fitted, new)))
 
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import RidgeCV
 
 from wellposed import load
@@ -74,6 +75,7 @@ def test_rare_flags_and_doses_are_not_extreme():
     for values in [0] * 99 + [1], [1, 10, 100, 1000] * 9, 1.5 ** np.arange(40), [0] * 90 + [*range(50, 60)]:
         assert extreme_values(np.array(values, float)) == []
     assert extreme_values(np.array([0, 1] * 9 + [-99, 1e9, 1e20])) == [-99, 1e9, 1e20]
+    assert extreme_values(np.r_[-9999, 0:9000:100.0]) == [-9999]
 
 
 def test_a_loaded_model_warns_as_the_command_notes(run, frame):
@@ -98,3 +100,12 @@ def test_the_baseline_is_the_training_majority(run, frame):
     scores = json.loads(fit(run, frame.assign(y=y), *LINEAR, "--ordered", "--json").out)["held_out"]
     assert scores["baseline_accuracy"] == 0.25
     assert scores["baseline_log_loss"] == pytest.approx(-0.75 * np.log(0.25) - 0.25 * np.log(0.75))
+
+
+@pytest.mark.parametrize(("cell", "rows"), [(250, 120), (1e9, 119)])
+@pytest.mark.parametrize("width", [5, 200])
+def test_a_rare_feature_is_judged_with_the_others(run, cell, rows, width):
+    X = np.zeros((120, width))
+    X[:, :3], X[:2, -1] = np.random.default_rng(0).integers(256, size=(120, 3)), [3, cell]
+    dump_svmlight_file(X, X[:, 0] + 0.5, "t")
+    assert json.loads(run("fit", "t", *LINEAR, "--json", "--penalty", 1e-3).out)["rows"] == rows

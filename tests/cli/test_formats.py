@@ -124,7 +124,7 @@ def test_sheets_that_suit_equally_need_a_choice():
 
 def test_json_records_may_differ():
     Path("t").write_text('{"x": 1.5, "d": "01-02-2024"}\n\n{"y": true, "x": "NA", "d": null}\n', "utf-8-sig")
-    assert cells("t")[:2] == (["x", "d", "y"], [["1.5", "01-02-2024", ""], ["NA", "", "true"]])
+    assert cells("t")[:2] == (["x", "d", "y"], [["1.5", "01-02-2024", ""], ["NA", "", "True"]])
 
 
 @pytest.mark.parametrize("library", ["pandas", "pandas integers", "polars"])
@@ -185,3 +185,12 @@ def test_a_cell_just_below_the_limit_is_read(write):
 def test_the_library_has_the_limit_on_classes():
     with pytest.raises(ValueError, match="25,001 classes, and the limit is 25,000"):
         KernelClassifier().fit(np.zeros((25_001, 1)), np.arange(25_001))
+
+
+def test_many_small_arrays_on_disk_share_a_file():
+    with Workspace(0) as workspace:
+        arrays = [workspace.empty((5,), [np.int32, float][n % 2]) for n in range(3000)]
+        for n, array in enumerate(arrays):
+            array[:] = n
+        assert len(list(workspace.folder.iterdir())) == 1
+        assert np.array(arrays).T.tolist() == [list(range(3000))] * 5

@@ -152,7 +152,8 @@ def test_numbers_saved_with_spaces(options):
     [
         (lambda frame: frame.to_sql("t", sqlite3.connect("t")), "a SQLite database"),
         (lambda frame: frame.to_pickle("t"), "a Python pickle"),
-        (lambda frame: frame.to_json("t", orient="records"), "a JSON array"),
+        (lambda frame: frame.to_json("t", orient="records"), "JSON, but not JSON Lines"),
+        (lambda frame: frame.to_json("t"), "JSON, but not JSON Lines"),
         (lambda frame: Path("t").write_text("% Trees\n\n@RELATION t\n@ATTRIBUTE y REAL\n"), "an ARFF file"),
         (lambda frame: frame.to_csv("t", compression="tar"), "a tar archive"),
         (
@@ -210,7 +211,7 @@ def test_a_header_written_by_numpy(delimiter):
         (b"d,y\n24.01.05,2\n24.02.17,3\n24.03.30,5\n", "line 2, column 'd': the order of day and month"),
         (b"c,x,y\na,1,2\na,2,3\nTotal,3,5\n", "line 4, column 'c': 'Total' marks a row of totals"),
         (b"x,y\n\x81\x8d\x00\x01,2\n", "not all of it is UTF-8, UTF-16 or Windows-1252"),
-        (b'{"x": 1, "y": 2}\n{"x": 2, "y"\n{"x": 1, "y": 2}\n', "Malformed JSON"),
+        (b'{"x": 1, "y": 2}\n{"x": 2, "y"\n{"x": 1, "y": 2}\n', "line 2: JSON Lines needs one object"),
         (gzip.compress(b"x,y\n1,2\n" * 50, mtime=0)[:-9], "cannot be read"),
         (b"PAR1 and no more", "cannot be read as a table"),
     ],

@@ -64,6 +64,11 @@ def _extreme_rows(X: Any, data: Data) -> dict[int, np.ndarray]:
         ends = np.sort(np.vstack([ends, X[rows]]), axis=0)
         ends = np.delete(ends, slice(kept, max(kept, len(ends) - kept)), axis=0)
     found = {feature: extreme_values(values) for feature, values in enumerate(ends.T.astype(float))}
+    if len(ends) == 2 * kept:
+        # A feature that is nearly always the same, like an image's corner, is judged with all the others.
+        overall = extreme_values(ends.ravel().astype(float))
+        for feature in np.flatnonzero(ends[kept - 1] == ends[kept]).tolist():
+            found[feature] = [value for value in overall if value in ends[:, feature]]
     suspects = [feature for feature, extremes in found.items() if extremes]
     if len(suspects) > max(100, _MOST_SHARE * len(X)):  # Heavy tails all over are the data's nature.
         return {}

@@ -4,21 +4,26 @@ from itertools import product
 
 import numpy as np
 
+_CODES = {10.0**digits - 1 for digits in range(3, 13)}  # 999, 9999, ...: customary for a missing value.
+
 
 def extreme_values(values: np.ndarray, gap: float = 2.0) -> list[float]:
     """Up to three values at each end that are more than `gap` times the range of the others away from them.
 
     Values that fill several cells may be real, so the gap is multiplied by their count, up to ten.
+    For a customary code, a quarter of the gap is enough.
     """
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     # Only the ends matter, and plain lists are quicker for so few.
     ends = [*range(len(distinct))] if len(distinct) < 9 else [0, 1, 2, 3, -4, -3, -2, -1]
     value, count, total = distinct[ends].tolist(), counts[ends].tolist(), counts.sum()
+    gaps = [gap / 4 if abs(end) in _CODES else gap for end in value]
     for low, high in product(range(3, -1, -1), range(max(len(ends) - 4, 0), len(ends))):
         below, above = sum(count[:low]), sum(count[high + 1 :])
         if low < high and total >= 10 and 2 * (below + above) < total:
-            reach = gap * (value[high] - value[low])
-            is_far_below = not below or value[low] - value[low - 1] > reach * min(below, 10)
-            if is_far_below and (not above or value[high + 1] - value[high] > reach * min(above, 10)):
+            span = value[high] - value[low]
+            is_far_below = not below or value[low] - value[low - 1] > span * gaps[low - 1] * min(below, 10)
+            is_far_above = not above or value[high + 1] - value[high] > span * gaps[high + 1] * min(above, 10)
+            if is_far_below and is_far_above:
                 return value[:low] + value[high + 1 :]
     return []

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from wellposed.tables.arrays import Arrays, is_svmlight, read_numpy, read_svmlight
+from wellposed.tables.converting import convert_json_lines, convert_workbook
 from wellposed.tables.database import connect, file_literal, first_line
 from wellposed.tables.delimited import read_delimited
 from wellposed.tables.layout import find_layout
@@ -20,17 +21,11 @@ from wellposed.tables.names import tidy
 from wellposed.tables.table import Table
 from wellposed.tables.unpacking import ZIP_START, as_utf8, first_bytes, unpack
 from wellposed.tables.wide import WideTable, is_wide
-from wellposed.tables.workbooks import convert_workbook
 from wellposed.tables.workspace import InputError, Workspace
 
 Data = Table | Arrays
 
 _NUMERIC_TYPES = ("int", "integer", "float", "double", "decimal")
-_PARQUET = "FROM read_parquet({}, hive_partitioning = false)"
-# Values are taken as text, since DuckDB would guess the order of day and month.
-_JSON_LINES = """SELECT COLUMNS(*) ->> '$' AS "\\0" FROM read_ndjson({}, maximum_depth = 1, sample_size = -1,
-    records = true, map_inference_threshold = -1, field_appearance_threshold = 0, hive_partitioning = false,
-    compression = 'uncompressed')"""
 _EXPORT = "save the table as CSV or Parquet"
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted workbook; save it as plain .xlsx or CSV",
@@ -38,7 +33,7 @@ _OTHER_FORMATS = {
     rb"ARROW1\x00": f"a Feather or Arrow file; {_EXPORT}",
     rb"\x89HDF": f"an HDF5 file; {_EXPORT}",
     rb"\x80[\x02-\x05]": f"a Python pickle; {_EXPORT}",
-    rb'\s*\[\s*\{\s*"[^"]*"\s*:': "a JSON array; save the table as JSON Lines, CSV or Parquet",
+    rb'\s*(\[\s*\{\s*"|\{"[^"]*": ?[\[{][^\n]*$)': f"JSON, but not JSON Lines; {_EXPORT}",
     rb"(?i)(\xef\xbb\xbf)?(\s|%[^\n]*\n)*@relation\s": f"an ARFF file; {_EXPORT}",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or use gzip",
     rb".{257}ustar(\x00| {2}\x00)": "a tar archive; unpack the file to use",
@@ -77,7 +72,7 @@ def read(
     try:
         path = as_utf8(path, name, workspace)
         if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:', first_bytes(path, 512)):
-            return read_typed(path, name, workspace, _JSON_LINES)
+            return read_delimited(convert_json_lines(path, name, workspace), workspace, numeric)
         if is_svmlight(path):
             return read_svmlight(path, name, workspace)
         return read_delimited(find_layout(path, name, wanted), workspace, numeric)
@@ -87,29 +82,31 @@ def read(
         ) from None
 
 
-def read_typed(source: Any, name: str, workspace: Workspace, query: str = _PARQUET) -> Table:
-    """Read a data frame, or a file by its path and the `query` for its format."""
+def read_typed(source: Any, name: str, workspace: Workspace) -> Table:
+    """Read a Parquet file, given by its path, or a data frame."""
 
     def attach(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
         if isinstance(source, Path):
-            connection.execute(f"CREATE VIEW source AS {query.format(file_literal(source))}")
+            parquet = f"read_parquet({file_literal(source)}, hive_partitioning = false)"
+            connection.execute(f"CREATE VIEW source AS FROM {parquet}")
         else:
             connection.register("source", source)
         return connection.sql("FROM source")
 
     table: Table
     try:
-        relation = attach(connection := connect(workspace))
+        relation = attach(connect(workspace))
         names = list(map(tidy, relation.columns))
         if is_wide(0, len(names)) and is_wide(len(relation), len(names)):
             table = WideTable(name, workspace, names)
+            attach(connection := connect(workspace, len(names) // 16))  # A scan needs less than a load.
             rows = iter(connection.execute("FROM source").fetchone, None)
             table.fill(["" if value is None else str(value) for value in row] for row in rows)
         else:
             table = Table(name, workspace, names)
             attach(table.connection)
             table.load(f"FROM source AS renamed({', '.join(f'c{n}' for n in range(len(names)))})")
-        declared = _pandas_categories(source, table) if isinstance(source, Path) and query == _PARQUET else []
+        declared = _pandas_categories(source, table) if isinstance(source, Path) else []
     except duckdb.Error as error:
         raise InputError(f"{name}: cannot be read as a table: {first_line(error)}") from None
     for column, kind in enumerate(relation.types):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 _BLOCK_CELLS = 1 << 20
+_LEAST_FILE = 1 << 25
 
 
 class InputError(ValueError):
@@ -34,6 +35,7 @@ class Workspace:
         self.folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="wellposed-")))
         self._names = count()
         self._used = self._lent = 0
+        self._spare = np.empty(0, np.uint8)
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -49,7 +51,10 @@ class Workspace:
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         if size and self._used + self._lent + size > self.memory:
-            return np.memmap(self.new_path(), dtype=dtype, mode="w+", shape=shape)
+            if size > len(self._spare):  # Small arrays share a file, since each file stays open.
+                self._spare = np.memmap(self.new_path(), mode="w+", shape=max(size, _LEAST_FILE))
+            taken, self._spare = self._spare[:size], self._spare[size + -size % 64 :]
+            return taken.view(dtype).reshape(shape)
         self._used += size
         return np.empty(shape, dtype)
 

@@ -1,14 +1,16 @@
-"""A workbook's sheet, written out as CSV so that its cells are read like any others."""
+"""Workbooks and JSON Lines, written out as CSV so that their cells are read like any others."""
 
+import json
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from wellposed.tables.delimited import write_csv
-from wellposed.tables.layout import Layout, find_layout
-from wellposed.tables.names import key, listing
+from wellposed.tables.layout import MOST_COLUMNS, Layout, find_layout
+from wellposed.tables.names import key, listing, tidy
 from wellposed.tables.unpacking import DAMAGE, read_blocks
 from wellposed.tables.workspace import InputError, Workspace
 
@@ -50,3 +52,20 @@ def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
         cells = ["" if value is None else str(value).removesuffix(" 00:00:00") for value in values]
         width = max(width, len(cells))
         yield cells and cells + [""] * (width - len(cells))
+
+
+def convert_json_lines(path: Path, name: str, workspace: Workspace) -> Layout:
+    """One column for each key. A record that lacks it has a missing cell."""
+    keys = dict.fromkeys(chain.from_iterable(_json_records(path, name)))
+    rows = (map(record.get, keys) for record in _json_records(path, name))
+    copy = write_csv(rows, workspace) if len(keys) <= MOST_COLUMNS else path  # Too many are refused later.
+    return Layout(copy, name, ",", list(map(tidy, keys)))
+
+
+def _json_records(path: Path, name: str) -> Iterator[dict[str, Any]]:
+    with path.open(encoding="utf-8-sig") as file:
+        for line, text in enumerate(file, 1):
+            try:
+                yield {**json.loads(text)} if text.strip() else {}
+            except (ValueError, TypeError, RecursionError):
+                raise InputError(f"{name}, line {line}: JSON Lines needs one object on each line") from None
