@@ -128,8 +128,8 @@ def test_the_discrepancy_principle_takes_the_largest_penalty_within_the_noise(so
 
 
 def test_gcv_minimises_its_formula():
-    _, A, f = phillips(64)
-    g, _ = add_noise(A @ f, 0.01)
+    _, A, f = shaw(64)
+    g, _ = add_noise(A @ f, 0.01, seed=1)
 
     def score(penalty):
         leftover = np.eye(64) - A @ np.linalg.solve(A.T @ A + penalty * np.eye(64), A.T)

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from wellposed.data.columns import dots, squares
 from wellposed.data.rows import Array, Points, densify
 from wellposed.engines.cpu.threads import Threads, thread_count
-from wellposed.memory import NotEnoughMemory, available_memory, format_size
+from wellposed.inverse.data import refuse_masked
 from wellposed.problems.linear import Operator
 
 # A thread is worth starting for this many entries of a sparse matrix.
@@ -24,23 +24,35 @@ _CACHED_ENTRIES = 2**23
 def as_operator(A: Any, *, complex_data: bool = False, n_jobs: int | None = None) -> Operator:
     """A complex problem becomes a real one of twice the size, with real and imaginary parts in turn."""
     if not (sparse.issparse(A) or hasattr(A, "matvec")):
+        refuse_masked("A", A)
         A = np.asarray(A)
     if len(A.shape) != 2 or 0 in A.shape:
         raise ValueError(f"A has shape {A.shape}, but must have some rows and columns.")
     if hasattr(A, "matvec"):
-        A = aslinearoperator(A)
-        return _Functions(A, complex_data or np.dtype(A.dtype).kind == "c")
+        return _Functions(aslinearoperator(A), complex_data)
     if A.dtype.kind not in "biufc":
         raise ValueError(f"A holds {A.dtype}, but must hold numbers.")
-    if complex_data or A.dtype.kind == "c":
+    if is_complex := complex_data or A.dtype.kind == "c":
         kron = sparse.kron if sparse.issparse(A) else np.kron
         A = kron(A.real, np.eye(2)) + kron(A.imag, np.array([[0.0, -1.0], [1.0, 0.0]]))
     if sparse.issparse(A):
-        return _Sparse(sparse.csr_array(A, dtype=float), Threads(thread_count(n_jobs)))
-    A = A.astype(float, copy=False)
-    if A.size > _CACHED_ENTRIES and A.flags.c_contiguous and A.flags.aligned:
-        return _Large(A, Threads(thread_count(n_jobs)))
-    return Matrix(A)
+        operator: Operator = _Sparse(sparse.csr_array(A, dtype=float), Threads(thread_count(n_jobs)))
+    elif (
+        (A := A.astype(float, copy=False)).size > _CACHED_ENTRIES and A.flags.c_contiguous and A.flags.aligned
+    ):
+        operator = _Large(A, Threads(thread_count(n_jobs)))
+    else:
+        operator = Matrix(A)
+    operator.complex_sides = (is_complex, is_complex)
+    return operator
+
+
+def select_rows(operator: Operator, g: Array, known: Array) -> tuple[Operator, Array]:
+    """A and g without the rows that are not `known`. A complex row has one entry there."""
+    if known.all():
+        return operator, g
+    rows = np.flatnonzero(np.repeat(known, 1 + operator.complex_sides[0]))
+    return _SomeRows(operator, rows), g[rows]
 
 
 def as_real(U: Array) -> Array:
@@ -53,7 +65,7 @@ def as_complex(U: Array) -> Array:
 
 class Matrix(Operator):
     def __init__(self, A: Points) -> None:
-        self.A, self.shape = A, A.shape
+        self.A, self.shape, self.entries = A, A.shape, A.size
 
     def forward(self, V: Array) -> Array:
         return self.A @ V
@@ -62,7 +74,6 @@ class Matrix(Operator):
         return self.A.T @ U
 
     def dense(self) -> Array:
-        _check_room_for_svd(*self.shape)
         return densify(self.A)
 
     def rows(self) -> Points:
@@ -130,60 +141,95 @@ class _Sparse(_Threaded):
         return total
 
 
+class _SomeRows(Operator):
+    """Some rows of an operator, which is not copied."""
+
+    def __init__(self, whole: Operator, rows: Array) -> None:
+        self._whole, self._rows, self.shape = whole, rows, (len(rows), whole.shape[1])
+        self.entries, self.complex_sides = whole.entries, whole.complex_sides
+
+    def forward(self, V: Array) -> Array:
+        return self._whole.forward(V)[self._rows]
+
+    def adjoint(self, U: Array) -> Array:
+        padded = np.zeros((self._whole.shape[0], *U.shape[1:]))
+        padded[self._rows] = U
+        return self._whole.adjoint(padded)
+
+    def rows(self) -> Points:
+        return self._whole.rows()[self._rows]
+
+
 class _Functions(Operator):
     """A LinearOperator. It is given one flat vector at a time, which is all that most are written for."""
 
-    def __init__(self, A: LinearOperator, is_complex: bool) -> None:
-        self._A, self._is_complex = A, is_complex
-        self.shape = ((1 + is_complex) * A.shape[0], (1 + is_complex) * A.shape[1])
-        self._scratch = {size: np.empty(size) for size in self.shape}
-        self._check_adjoint()
+    def __init__(self, A: LinearOperator, complex_data: bool) -> None:
+        self._A, self._takes_complex = A, np.dtype(A.dtype).kind == "c"
+        rng = np.random.default_rng(0)
+        if complex_data and not self._takes_complex:  # The dtype may be that of real unknowns.
+            self._takes_complex = np.iscomplexobj(A.matvec(rng.uniform(-2, 2, A.shape[1])))
+        try:
+            if self._takes_complex:
+                # An adjoint that takes the real part says that the unknowns are real.
+                pulled = A.rmatvec(as_complex(rng.uniform(-2, 2, 2 * A.shape[0])))
+                self.complex_sides = (True, bool(pulled.imag.any()))
+            else:
+                self.complex_sides = (complex_data, complex_data)
+            self.shape = ((1 + self.complex_sides[0]) * A.shape[0], (1 + self.complex_sides[1]) * A.shape[1])
+            self._scratch = {size: np.empty(size) for size in self.shape}
+            self._check_adjoint(rng)
+        except NotImplementedError as error:
+            raise ValueError("A has no adjoint. Give the LinearOperator an rmatvec.") from error
 
     def forward(self, V: Array) -> Array:
-        return self._each(self._A.matvec, V, self.shape[0])
+        return self._each(self._matvec, V, self.shape[0])
 
     def adjoint(self, U: Array) -> Array:
-        return self._each(self._A.rmatvec, U, self.shape[1])
-
-    def dense(self) -> Array:
-        m, n = self.shape
-        _check_room_for_svd(m, n)
-        return self.forward(np.eye(n)) if n <= m else self.adjoint(np.eye(m)).T
+        return self._each(self._rmatvec, U, self.shape[1])
 
     def descend(self, direction: Array, errors: Array, step_for: Callable[[Array], Any]) -> tuple[Any, Array]:
         if direction.ndim > 1:
             return super().descend(direction, errors, step_for)
         # New arrays of this size cost more than the arithmetic on them.
-        image = self._image(self._A.matvec, direction)
+        image = self._matvec(direction)
         step = step_for(image)
         errors -= np.multiply(image, step, out=self._scratch[len(errors)])
-        return step, self._image(self._A.rmatvec, errors)
+        return step, self._rmatvec(errors)
 
     def _each(self, function: Callable[[Array], Array], V: Array, length: int) -> Array:
+        if V.ndim == 1:
+            return function(V).copy()
         images = np.empty((length, V.shape[1]))
         for j, v in enumerate(V.T):
-            images[:, j] = self._image(function, v)
+            images[:, j] = function(v)
         return images
 
-    def _image(self, function: Callable[[Array], Array], v: Array) -> Array:
-        """Valid until the next call: a function may work in place, or return the same array each time."""
-        if not self._is_complex:
-            np.copyto(copy := self._scratch[len(v)], v)
-            if np.iscomplexobj(image := function(copy)):
-                raise ValueError("A gives complex values, but its dtype is real. Give it dtype=complex.")
-            return np.asarray(image, dtype=float)
-        z = as_complex(v)
-        if np.dtype(self._A.dtype).kind == "c":
-            return as_real(function(z))
-        return as_real(np.array(function(z.real.copy())) + 1j * function(z.imag.copy()))
+    def _matvec(self, v: Array) -> Array:
+        return self._image(self._A.matvec, v, *self.complex_sides[::-1])
 
-    def _check_adjoint(self) -> None:
-        rng = np.random.default_rng(0)
+    def _rmatvec(self, u: Array) -> Array:
+        return self._image(self._A.rmatvec, u, *self.complex_sides)
+
+    def _image(
+        self, function: Callable[[Array], Array], v: Array, from_complex: bool, to_complex: bool
+    ) -> Array:
+        """Valid until the next call: a function may work in place, or return the same array each time."""
+        if not from_complex:
+            np.copyto(copy := self._scratch[len(v)], v)
+            image = function(copy)
+        elif self._takes_complex:
+            image = function(as_complex(v))
+        else:
+            image = np.array(function(v[0::2].copy())) + 1j * function(v[1::2].copy())
+        if to_complex:
+            return as_real(image)
+        if not from_complex and np.iscomplexobj(image):
+            raise ValueError("A gives complex values, but its dtype is real. Give it dtype=complex.")
+        return np.asarray(image.real, dtype=float)
+
+    def _check_adjoint(self, rng: np.random.Generator) -> None:
         u, v = (rng.uniform(-2, 2, (size, 1)) for size in self.shape)
-        try:
-            image, pulled = self.forward(v), self.adjoint(u)
-        except NotImplementedError as error:
-            raise ValueError("A has no adjoint. Give the LinearOperator an rmatvec.") from error
+        image, pulled = self.forward(v), self.adjoint(u)
         left, right = dots(image, u)[0], dots(v, pulled)[0]
         tolerance = 1e-3 if self._A.dtype in (np.float32, np.complex64) else 1e-5
         # Either product is about as large as ‖A v‖.
@@ -192,12 +238,3 @@ class _Functions(Operator):
                 f"A's rmatvec is not the adjoint of its matvec: for random u and v, ⟨A v, u⟩ = {left:.6g} "
                 f"but ⟨v, A* u⟩ = {right:.6g}."
             )
-
-
-def _check_room_for_svd(m: int, n: int) -> None:
-    needed = 8 * (3 * m * n + 5 * min(m, n) ** 2)
-    if needed > 2**24 and needed > (free := available_memory()):
-        raise NotEnoughMemory(
-            f"The SVD of a {m:,} × {n:,} matrix needs {format_size(needed)}, but {format_size(free)} is "
-            "available. Use ConjugateGradient, which needs only products."
-        )

@@ -6,15 +6,19 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from wellposed.alerts import warn
-from wellposed.data.columns import dots
+from wellposed.data.columns import dots, squares
 from wellposed.data.rows import Array
 from wellposed.inverse.filters import fitted_shares
+from wellposed.inverse.reference import Reference, by_svd
 from wellposed.problems.linear import LinearProblem
 from wellposed.solvers import ConjugateGradient, Path, Solver, SpectralCutoff, Status
 from wellposed.solvers.driver import run
 from wellposed.solvers.stopping import BestIterate, Watch
 
 RULES = ("discrepancy", "gcv", "lcurve")
+# A rule is overruled if its expected squared error is this many times the least on the path.
+# benchmarks/ill_posed.py checks it.
+TOLERATED_RISK = 2.0
 _PER_DECADE = 20
 _LEAST_GAIN = 1e-3
 
@@ -33,8 +37,11 @@ def cross_validation(misfit: Array, freedom: Array, n_rows: int) -> Array:
 
 
 def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: str, target: Array) -> Choice:
-    """Scan the penalties through the SVD. `target` is the misfit that the discrepancy principle allows."""
-    (U, s, _), (m, k) = problem.operator.svd, problem.g.shape
+    """Scan the penalties through the SVD. With no rule, take the one of least risk.
+
+    `target` is the misfit that the discrepancy principle allows.
+    """
+    (U, s, V), (m, k) = problem.operator.svd, problem.g.shape
     if len(s) == 0:
         raise ValueError("A is zero, so that no penalty is better than another.")
     along = U.T @ problem.g
@@ -48,14 +55,14 @@ def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: st
     if isinstance(solver, SpectralCutoff):
         penalties = np.append(2 * s[0] ** 2, np.unique(s)[::-1] ** 2 * (1 - 1e-9))
     else:
-        high, low = 2 * np.log10(s[0]) + 4, 2 * np.log10(s[-1]) - 4
+        high, low = 2 * np.log10(s[0]) + 4, 2 * np.log10(s[-1]) - 10
         penalties = np.logspace(high, low, int(_PER_DECADE * (high - low)))
-    misfit, squares, freedom = scan(penalties)
+    misfit, norms, freedom = scan(penalties)
     scores, status = cross_validation(misfit, freedom, m), Status.CONVERGED
-    if rule == "gcv":
+    if rule in ("gcv", ""):
         chosen = penalties[scores.argmin(axis=0)]
     elif rule == "lcurve":
-        chosen = penalties[[_corner(products) for products in (misfit * squares).T]]
+        chosen = penalties[[_corner(products) for products in (misfit * norms).T]]
     else:
         chosen, status = np.full(k, penalties[-1]), Status.DISCREPANCY
         for j in range(k):
@@ -65,10 +72,22 @@ def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: st
             first = int(np.argmax(misfit[:, j] <= target[j]))
             finer = np.geomspace(penalties[max(first - 1, 0)], penalties[first], 200)
             chosen[j] = finer[:-1][scan(finer[:-1])[0][:, j] <= target[j]].max(initial=penalties[first])
+    truth = by_svd(LinearProblem(problem.operator, problem.g, 0.0))
+    shares, own = (fitted_shares(solver, s**2, values, n_iter) for values in (penalties, chosen))
+    for j, (exact, mean) in enumerate(zip(along.T / s, truth.solution.T @ V, strict=True)):
+        risks = (
+            squares(np.column_stack([shares, own[:, j]]) * exact[:, None] - mean[:, None]) + truth.variance[j]
+        )
+        safest = penalties[risks[:-1].argmin()]
+        # A generous noise level is the caller's own wish for a smoother answer.
+        if risks[-1] > (TOLERATED_RISK if rule else 1) * risks.min() and (
+            rule != "discrepancy" or safest > chosen[j]
+        ):
+            chosen[j] = safest
     if status == Status.STALLED:
         message = "No penalty brings the residual down to the noise. Check that noise_level is ‖noise‖."
         warn(message, ConvergenceWarning)
-    path = Path("penalty", penalties, misfit.mean(1) / m, scores.mean(1) / m, np.sqrt(squares.sum(1)))
+    path = Path("penalty", penalties, misfit.mean(1) / m, scores.mean(1) / m, np.sqrt(norms.sum(1)))
     return Choice(chosen, status, path)
 
 
@@ -78,8 +97,30 @@ def _corner(products: Array) -> int:
     return int(dips[products[dips].argmin()]) if len(dips) else len(products) - 1
 
 
-def corner_watch(problem: LinearProblem, units: Array, patience: int) -> Watch:
+class Nearest(Watch):
+    """Keeps the iterate of least risk, which is the one nearest to the reference."""
+
+    status = Status.EARLY_STOPPED
+    unmet = BestIterate.unmet
+
+    def __init__(self, problem: LinearProblem, truth: Reference, patience: int) -> None:
+        super().__init__(problem, problem.units, norms=True)
+        self._truth, self._patience, self._least = truth, patience, np.full(len(truth.variance), np.inf)
+
+    def judge(self, n_iter: int, x: Array, misfit: Array) -> float:
+        risk, variance, stopped = self._truth.risk(x), self._truth.variance, self.memory["stopped"]
+        self.keep(better := ~stopped & (risk < self._least), n_iter, x)
+        self._least[better] = risk[better]
+        # A path may cross a long plateau, so a lack of gains ends it only near the reference.
+        idle = n_iter > 1.5 * self.memory["kept_at"] + self._patience
+        passed = (risk > 2 * self._least) | (self._least <= TOLERATED_RISK * variance)
+        stopped |= (idle & passed) | (risk <= (1 + _LEAST_GAIN) * variance)
+        return np.nan
+
+
+def corner_watch(problem: LinearProblem, patience: int) -> Watch:
     """Keeps the iterate at the corner of the L-curve."""
+    units = problem.units
     highest, falling = np.zeros(len(units)), np.zeros(len(units), dtype=bool)
 
     def score(x: Array, misfit: Array) -> Array:
@@ -100,14 +141,14 @@ def cross_validation_watch(problem: LinearProblem, solver: Solver, max_iter: int
     (m, k), operator = problem.g.shape, problem.operator
     count = int(np.clip(4096 // m, 1, 8))
     signs = problem.rng(20).choice([-1.0, 1.0], (m, count))
-    squares = problem.energy
+    scales = problem.energy
     if adaptive := isinstance(solver, ConjugateGradient):
         # CG is not linear in g. Smaller nudges than the noise measure its rounding, larger ones another run.
-        pilot = corner_watch(problem, np.ones(k), solver.patience)
-        squares = problem.exact_misfit(
+        pilot = corner_watch(problem, solver.patience)
+        scales = problem.exact_misfit(
             run(solver, problem, max_iter=max_iter, tol=0.0, watch=pilot, counted=True).solution
         )
-    sizes = np.sqrt(np.where(problem.energy > 0, np.maximum(squares, 1e-24 * problem.energy), 1.0) / m)
+    sizes = np.sqrt(np.where(problem.energy > 0, np.maximum(scales, 1e-24 * problem.energy), 1.0) / m)
     nudged = [problem.g + sizes * sign[:, None] for sign in signs.T]
     wide = LinearProblem(
         operator, np.hstack([problem.g, *nudged]), np.tile(problem.penalty, 1 + count), problem.seed

@@ -12,6 +12,7 @@ from scipy import linalg, sparse
 
 from wellposed.data.columns import squares
 from wellposed.data.rows import Array, Points, densify
+from wellposed.memory import NotEnoughMemory, available_memory, format_size
 from wellposed.problems.base import Batches, Eigensystem, Problem
 
 # A misfit below this share of ‖g‖² has lost too many digits to be taken from the normal equations.
@@ -22,6 +23,9 @@ class Operator(ABC):
     """A real matrix A, applied to blocks of columns."""
 
     shape: tuple[int, int]
+    entries = 0  # How many are stored.
+    # Whether g, and whether f, are complex. Their real and imaginary parts then take rows in turn.
+    complex_sides = (False, False)
 
     @abstractmethod
     def forward(self, V: Array) -> Array: ...
@@ -29,8 +33,9 @@ class Operator(ABC):
     @abstractmethod
     def adjoint(self, U: Array) -> Array: ...
 
-    @abstractmethod
-    def dense(self) -> Array: ...
+    def dense(self) -> Array:
+        m, n = self.shape
+        return self.forward(np.eye(n)) if n <= m else self.adjoint(np.eye(m)).T
 
     def descend(self, direction: Array, errors: Array, step_for: Callable[[Array], Any]) -> tuple[Any, Array]:
         """Take a step times A · direction from `errors`, in place. Gives the step, and A* of what is left.
@@ -48,9 +53,31 @@ class Operator(ABC):
             "Pass a dense or sparse matrix, or use ConjugateGradient."
         )
 
+    @property
+    def svd_cost(self) -> int:
+        """In proportion to the time of the SVD."""
+        return math.prod(self.shape) * min(self.shape)
+
+    @property
+    def svd_bytes(self) -> int:
+        return 8 * (3 * math.prod(self.shape) + 5 * min(self.shape) ** 2)
+
+    def svd_fits(self) -> bool:
+        return self.svd_bytes <= 2**24 or self.svd_bytes <= available_memory()
+
+    @property
+    def is_factorized(self) -> bool:
+        return "svd" in vars(self)
+
     @cached_property
     def svd(self) -> tuple[Array, Array, Array]:
         """U, s and V, without the singular values that are rounding error."""
+        if not self.svd_fits():
+            (m, n), free = self.shape, available_memory()
+            raise NotEnoughMemory(
+                f"The SVD of a {m:,} × {n:,} matrix needs {format_size(self.svd_bytes)}, but "
+                f"{format_size(free)} is available. Use ConjugateGradient, which needs only products."
+            )
         U, s, Vt = linalg.svd(self.dense(), full_matrices=False)
         rank = np.count_nonzero(s > math.sqrt(max(self.shape)) * np.finfo(float).eps * s[0])
         return U[:, :rank], s[:rank], Vt[:rank].T
@@ -62,6 +89,14 @@ class LinearProblem(Problem):
     def __init__(self, operator: Operator, g: Array, penalty: ArrayLike, seed: int = 0) -> None:
         self.operator, self.g, self.seed = operator, g, seed
         self.penalty = np.broadcast_to(np.asarray(penalty, dtype=float), g.shape[1])
+
+    def columns(self, which: Array) -> "LinearProblem":
+        return LinearProblem(self.operator, self.g[:, which], self.penalty[which], self.seed)
+
+    @property
+    def units(self) -> Array:
+        """The weights that turn each column's misfit into the mean squared error of them all."""
+        return np.full(self.g.shape[1], 1 / self.g.size)
 
     @cached_property
     def rhs(self) -> Array:

@@ -117,7 +117,7 @@ def _least_squares(problem: LinearProblem) -> Iterator[Step]:
             error = _error(problem, x.reshape(shape), residual.reshape(shape), going > 0)
         else:
             error = math.sqrt(worst(going * rho / first))
-        yield Step(x.reshape(shape), error, {"misfit": np.array(misfit, ndmin=1)})
+        yield Step(x.reshape(shape), error, {"misfit": np.array(misfit, ndmin=1), "alpha": alpha, "rho": rho})
         if not worst(going):
             return
 

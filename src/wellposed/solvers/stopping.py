@@ -12,8 +12,10 @@ from wellposed.problems.base import Problem
 from wellposed.solvers.base import Step
 from wellposed.solvers.result import Path, Result, Status
 
-# From this many times the solver's patience on, too small a gain ends a run as a loss does.
+# After this many times the patience, an improvement smaller than `tol` no longer counts as one.
 _LATE = 8
+# A misfit has levelled off if doubling the iterations leaves this share of it. See benchmarks/ill_posed.py.
+_LEVELLED = 0.8
 
 
 class Watch:
@@ -86,7 +88,7 @@ class Watch:
 class BestIterate(Watch):
     """Keeps the iterate with the least `score(x, misfit)`, which is a validation misfit if it `validates`.
 
-    A column stops when it has gone half as far again without gaining a share `tol` of its score.
+    A column stops after max(patience, t/2) iterations without improvement, where t is the last that improved.
     """
 
     status = Status.EARLY_STOPPED
@@ -133,14 +135,22 @@ class Discrepancy(Watch):
 
     def __init__(self, problem: Problem, units: Array, target: Array) -> None:
         super().__init__(problem, units, norms=True)
-        self._target = target
+        self._target, self._misfits = target, [problem.energy]
         self.memory["stopped"] = problem.energy <= target
         self.memory["kept"] = np.zeros_like(problem.rhs)
 
     def judge(self, n_iter: int, x: Array, misfit: Array) -> float:
         self.keep(~self.memory["stopped"], n_iter, x)
         self.memory["stopped"] |= misfit <= self._target
+        self._misfits.append(misfit)
         return np.nan
+
+    @property
+    def clear_cut(self) -> bool:
+        """Whether each misfit was still falling at its target. One that has levelled off fits noise."""
+        kept_at, misfits = self.memory["kept_at"], np.array(self._misfits)
+        last, halfway = misfits[[kept_at, kept_at // 2], np.arange(len(kept_at))]
+        return self.finished and bool(np.all((last < _LEVELLED * halfway) | (kept_at == 0)))
 
     def conclude(self, result: Result) -> None:
         if result.converged and not self.finished:

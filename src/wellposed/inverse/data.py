@@ -1,0 +1,40 @@
+"""What users pass as g and `start`: checked, and split by the rows that are not masked."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wellposed.data.rows import Array
+
+
+def numbers(name: str, values: ArrayLike) -> tuple[Array, Array]:
+    """The values, with zero for those that are masked, and whether each is known."""
+    # Only np.ma finds the masks of arrays within a list, but it is slow for a plain array.
+    array = values if type(values) is np.ndarray else np.ma.asarray(values)
+    if array.dtype.kind not in "biufc" or array.ndim not in (1, 2) or array.size == 0:
+        raise ValueError(
+            f"{name} must be a vector or matrix of numbers, not {array.dtype} of shape {array.shape}."
+        )
+    filled = np.asarray(np.ma.filled(array, 0))
+    if not (finite := np.isfinite(filled)).all():
+        raise ValueError(f"{name} contains NaN or infinity at row {np.argwhere(~finite)[0, 0]}.")
+    return filled, ~np.ma.getmaskarray(array)
+
+
+def refuse_masked(name: str, values: Any) -> None:
+    if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
+        raise ValueError(
+            f"{name} has masked entries. Fill them in, or mask the data in the rows that are to be left out."
+        )
+
+
+def column_groups(known: Array) -> list[Array]:
+    """The columns that have the same known rows."""
+    groups = defaultdict(list)
+    for j, rows in enumerate(known.T):
+        if not rows.any():
+            raise ValueError(f"Column {j} of g is all masked, which leaves nothing to solve for.")
+        groups[rows.tobytes()].append(j)
+    return [np.array(group) for group in groups.values()]

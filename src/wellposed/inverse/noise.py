@@ -1,0 +1,156 @@
+"""Telling signal from noise along the singular vectors of A, with no knowledge of the size of either.
+
+The data's coefficient along the i-th singular vector is taken to be Gaussian, with variance
+
+    σ² (1 + ratio · sᵢ² (sᵢ^μ i^(−q) + ρ)),    where s₁ = 1.
+
+That is white noise, plus A times a solution whose coefficients do not grow as s falls (Picard's condition).
+Each model on a grid of (ratio, μ, q, ρ) is weighted by its likelihood, with σ at its most likely value.
+They compete with models of exact data. All constants are fitted to benchmarks/ill_posed.py.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, softmax
+
+from wellposed.data.rows import Array
+
+_RATIOS = np.exp(np.arange(-2.0, 78.0, 0.5))  # Up to 1/ε², where rounding is the only noise.
+_SHAPES = np.array(list(product((0, 0.5, 1, 2, 4), (0, 1, 2, 3, 4, 6, 9), (0, 1e-3, 1e-6))))  # μ, q and ρ
+# Prior weights, beside 1 for other models: of a white f, and of rough f or g where A smooths.
+_WHITE_PRIOR, _ROUGH_PRIOR = 20.0, 0.05
+# A smooths if its median singular value is below this share of its large ones, unless the lower half are
+# this close together, as they are for a kernel matrix plus a multiple of the identity.
+_SMOOTHING, _PLATEAU = 0.2, 1.2
+# Past this condition number, data that breaks Picard's condition is not taken to be exact.
+_SINGULAR = 1e10
+# Noise swamps least squares if, with this confidence, that has this many times the best error.
+_SWAMPED, _CONFIDENCE, _NEGLIGIBLE_ERROR = 2.0, 0.6, 1e-8
+
+# Singular values are pooled on this grid, so that the cost does not grow with their number.
+_PER_DECADE, _DECADES = 20, 17
+_GRID = np.append(np.logspace(0, -_DECADES, _PER_DECADE * _DECADES, endpoint=False), 0.0)
+_COLUMNS_AT_ONCE = 64
+
+
+class Measure(NamedTuple):
+    """Weights on singular values. The value zero stands for all that is outside A's range."""
+
+    values: Array  # (r,)
+    weights: Array  # (r, k)
+
+
+class Counts(NamedTuple):
+    """The number of singular vectors at each value, of a matrix whose shorter side is `dimension`."""
+
+    measure: Measure
+    dimension: int
+
+    @property
+    def smooths(self) -> bool:
+        """Whether A shrinks most directions to a small share of its large singular values."""
+        order = np.argsort(-self.measure.values)
+        ranks = max(3, self.dimension / 50), self.dimension / 2, self.dimension * 0.95
+        large, median, small = np.interp(
+            ranks, np.cumsum(self.measure.weights[order, 0]), self.measure.values[order]
+        )
+        return bool(_PLATEAU * small <= median <= _SMOOTHING * large)
+
+
+class Posterior(NamedTuple):
+    top: float  # The largest singular value, which is 1 on the grid.
+    log_odds: Array  # (grid, k): of signal to noise.
+    variance: Array  # (k,): the expected ‖f − true f‖², for the f that fits the signal alone.
+    swamped: Array  # (k,): whether noise swamps the least-squares solution.
+
+    def shares(self, values: Array, columns: int | slice = slice(None)) -> Array:
+        """The share of the data that is signal, at each of these singular values."""
+        return expit(_pooling(values / self.top).T @ self.log_odds[:, columns])
+
+
+def separate(counts: Counts, energies: list[Measure]) -> Posterior:
+    """`energies` has Σ (uᵀg)² at each singular value, for one or more columns of g in each measure."""
+    top = max(measure.values.max() for measure in (counts.measure, *energies))
+    pooled = np.hstack([_pooling(values / top) @ weights for values, weights in (counts.measure, *energies)])
+    used, totals = pooled.any(axis=1), pooled[:, 1:].sum(axis=0)
+    models = _Models(_GRID[used], pooled[used, 0], counts.smooths)
+    scaled = pooled[used, 1:] / np.where(totals > 0, totals, 1) + 1e-100
+    blocks = np.array_split(scaled, -(-len(totals) // _COLUMNS_AT_ONCE), axis=1)
+    log_odds = np.zeros((len(_GRID), len(totals)))
+    log_odds[used], variance, swamped = map(np.hstack, zip(*map(models.weigh, blocks), strict=True))
+    return Posterior(top, log_odds, variance * totals / top**2, swamped & (totals > 0))
+
+
+def _pooling(values: Array) -> sparse.csr_array:
+    """The matrix that divides each value's weight between its two neighbours on the grid."""
+    last = len(_GRID) - 1
+    position = np.minimum(-_PER_DECADE * np.log10(np.maximum(values, 1e-300)), last)
+    below = np.minimum(position.astype(int), last - 1)
+    parts, rows = np.append(below + 1 - position, position - below), np.append(below, below + 1)
+    return sparse.csr_array((parts, (rows, np.tile(np.arange(len(values)), 2))), (last + 1, len(values)))
+
+
+class _Family:
+    """Gaussian models of the data. `variances` has a row for each, known up to a factor σ²."""
+
+    def __init__(self, variances: Array, count: Array, prior: Array) -> None:
+        self.precisions, self._size = 1 / variances, count.sum()
+        self._offset = (np.log(prior) - np.log(variances) @ count / 2)[:, None]
+
+    def fit(self, energy: Array) -> tuple[Array, Array]:
+        """σ² and the log posterior, for each model (rows) and each column of the data."""
+        level = self.precisions @ energy / self._size
+        return level, self._offset - self._size * np.log(level) / 2
+
+
+class _Models:
+    """Every model, for `count` singular vectors at each of the descending values `s`."""
+
+    def __init__(self, s: Array, count: Array, smooths: bool) -> None:
+        rank, rough_prior = (
+            np.maximum(np.cumsum(count) - (count - 1) / 2, 1),
+            _ROUGH_PRIOR if smooths else 1.0,
+        )
+        mu, q, rho = _SHAPES.T[..., None]
+        odds = np.multiply.outer(_RATIOS, s**2 * (s**mu * rank**-q + rho)).reshape(-1, len(s))
+        prior = np.tile(
+            np.where(rho > 0, rough_prior, np.where(mu + q > 0, 1, _WHITE_PRIOR)).ravel(), len(_RATIOS)
+        )
+        self._noisy = _Family(1 + odds, count, prior / prior.sum())
+        self._exact = _exact_models(s, count, rough_prior)
+        self._gain = np.divide(1, s**2, out=np.zeros_like(s), where=s > 0)
+        self._signal = odds * self._noisy.precisions
+        self._variance = (self._signal @ (count * self._gain))[:, None]
+
+    def weigh(self, energy: Array) -> tuple[Array, Array, Array]:
+        """For each column: the log odds of signal at each s, the variance, and whether it is swamped."""
+        (level, evidence), noise = self._noisy.fit(energy), self._noisy.precisions
+        amplified = energy * self._gain[:, None]
+        variance = level * self._variance
+        variance += _NEGLIGIBLE_ERROR**2 * (self._signal**2 @ amplified)
+        # The left side is ‖least squares − posterior mean‖².
+        harmful = noise**2 @ amplified > (_SWAMPED**2 - 1) * variance
+        chances = softmax(np.vstack([evidence, self._exact.fit(energy)[1]]), axis=0)[: len(evidence)]
+        swamped = np.sum(chances * harmful, axis=0) > _CONFIDENCE
+        # Dividing by the variance minimises the expected ratio to the best error.
+        weights = softmax(np.where(swamped & ~harmful, -np.inf, evidence - np.log(variance)), axis=0)
+        log_odds = np.log(self._signal.T @ weights + 1e-300) - np.log(noise.T @ weights)
+        return log_odds, np.exp(np.sum(weights * np.log(variance), axis=0)), swamped
+
+
+def _exact_models(s: Array, count: Array, rough_prior: float) -> _Family:
+    """An exact system, such as a discretised PDE, may have an f that grows as s falls."""
+    s = np.maximum(s, 1e-30)
+    variances, prior = [np.ones_like(s)], [3.0]  # An arbitrary right-hand side.
+    for power, ratio in product((0.5, 1.0, 1.5), (0, *np.logspace(0, 5, 11))):
+        variances.append(s**power + ratio * s**2)
+        prior.append(rough_prior**2 / 10)
+    if rough_prior == 1 and count[s > 0.6].sum() < 2:
+        # The mean of a matrix's entries gives it one large singular value, along which any g may be large.
+        variances += [np.where(s > 0.6, peak, 1.0) for peak in np.logspace(1, 7, 7)]
+        prior += 7 * [1.0]
+    is_singular = s[s >= _GRID[-2]].min() < 1 / _SINGULAR
+    return _Family(np.array(variances), count, np.array(prior) * (1e-300 if is_singular else 1))
