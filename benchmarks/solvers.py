@@ -17,9 +17,9 @@ from examples.integral_equations import add_noise, phillips, shaw
 from wellposed import KernelClassifier, KernelRegressor, solve
 from wellposed.data.dataset import Dataset
 from wellposed.engines.cpu import CpuEngine
+from wellposed.fitting import Plan
+from wellposed.fitting.least_squares import pose
 from wellposed.kernels import Gaussian
-from wellposed.problems.exact import ExactProblem
-from wellposed.problems.nystrom import NystromProblem
 from wellposed.solvers import BY_NAME
 from wellposed.solvers.driver import run
 from wellposed.solvers.stopping import Watch
@@ -60,14 +60,11 @@ def overhead(n_iter=40):
     data, kernel = real_data("kin40k")
     X, Y = data.X_train, data.y_train.reshape(-1, 1)
     for precision in ("float64", "float32"):
-        problems = {
-            "exact, 20,000 rows": ExactProblem(Dataset(X[:20_000], Y[:20_000]), kernel, 0, CpuEngine()),
-            f"{len(X):,} rows, 1,000 centres": NystromProblem(
-                Dataset(X, Y), kernel, X[:1000], 0, CpuEngine()
-            ),
-        }
-        for label, problem in problems.items():
-            problem.allowed_precision, spent = precision, []
+        cases = {"exact, 20,000 rows": (20_000, None), f"{len(X):,} rows, 1,000 centres": (len(X), X[:1000])}
+        for label, (n_rows, centers) in cases.items():
+            plan = Plan(kernel, 0.0, centers, solver=BY_NAME["cg"]())
+            problem = pose(plan, Dataset(X[:n_rows], Y[:n_rows]), CpuEngine())
+            problem, spent = problem.replace(precision=getattr(np, precision)), []
             for name in ("product", "normal"):
                 setattr(problem.matrix, name, _clocked(getattr(problem.matrix, name), spent))
             ratios = []

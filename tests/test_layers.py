@@ -13,6 +13,8 @@ LAYERS = [
     {"model_file"},
     {"estimators", "inverse", "operators", "centers"},
     {"selection"},
+    {"uncertainty"},
+    {"fitting"},
     {"solvers"},
     {"problems"},
     {"cluster"},
@@ -20,7 +22,7 @@ LAYERS = [
     {"losses"},
     {"kernels"},
     {"data"},
-    {"alerts", "atomic", "memory", "parameters"},
+    {"alerts", "atomic", "forks", "memory", "parameters"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

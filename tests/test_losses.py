@@ -12,13 +12,16 @@ from sklearn import metrics
 from sklearn.linear_model import PoissonRegressor, QuantileRegressor
 from sklearn.metrics.pairwise import rbf_kernel
 
+from wellposed import fitting
 from wellposed.data.dataset import Dataset
 from wellposed.engines import select_engine
 from wellposed.estimators.scoring import as_error
+from wellposed.fitting import Plan, Stopping
+from wellposed.fitting.smooth import pose_smooth
 from wellposed.kernels import Gaussian, Linear
 from wellposed.losses import Huber, Logistic, Poisson, Quantile, Squared, as_loss
-from wellposed.selection.settings import Settings
-from wellposed.selection.smooth import choose_widths, fit_smooth, pose_smooth
+from wellposed.problems import precision
+from wellposed.selection.widths import choose_widths
 
 pytestmark = pytest.mark.filterwarnings("error")
 ENGINE = select_engine("cpu")
@@ -42,11 +45,14 @@ def wavy(n=400, noise=0.3, outputs=1):
 def fit(loss, X, Y, weights=None, previous=None, **options):
     """The values at X, the model and the result."""
     data = Dataset(X, Y.reshape(len(X), -1), weights)
-    settings = Settings(
-        **{"kernel": Gaussian(1.0), "penalty": 1e-4, "centers": X[:30], "loss": loss} | options
-    )
-    settings = dataclasses.replace(settings, loss=choose_widths(settings, data, ENGINE))
-    model, result = fit_smooth(settings, data, ENGINE, previous=previous)
+    stopping = Stopping(**{name: options.pop(name) for name in ("tol", "max_iter") if name in options})
+    options["precision"] = precision.BY_NAME[options.get("precision", "auto")]
+    if isinstance(options.get("centers"), str):
+        options["centers"] = None
+    defaults = {"kernel": Gaussian(1.0), "penalty": 1e-4, "centers": X[:30], "loss": loss}
+    plan = Plan(**defaults | options, stopping=stopping)
+    plan = dataclasses.replace(plan, loss=choose_widths(plan, data, ENGINE) if loss.needs_pilot else loss)
+    model, result = fitting.fit(plan, data, ENGINE, previous)
     return model.predict(X, ENGINE).reshape(Y.shape), model, result
 
 
@@ -88,7 +94,7 @@ def test_validation_errors_are_the_usual_ones():
 @pytest.mark.parametrize(("intercept", "roomy"), [(True, True), (False, True), (True, False)])
 def test_gaussian_fits_match_a_dense_minimiser(monkeypatch, loss, formula, intercept, roomy):
     if not roomy:
-        monkeypatch.setattr("wellposed.selection.smooth.nystrom_bytes", lambda *_: 2**60)
+        monkeypatch.setattr("wellposed.fitting.smooth.nystrom_bytes", lambda *_: 2**60)
     X, Y, _ = wavy(outputs=2)
     weights, penalties = np.random.default_rng(1).integers(0, 4, len(X)).astype(float), np.array([1e-4, 1e-2])
     K = rbf_kernel(X, X[:30], gamma=0.5)
@@ -141,8 +147,8 @@ def test_wild_targets_count_as_no_more_than_large_ones(loss, wild):
 @pytest.mark.parametrize("noise", [0.02, 1.0])
 def test_automatic_widths_follow_the_noise_and_not_the_signal(noise):
     X, Y, _ = wavy(3000, noise)
-    settings = Settings(Gaussian(1.0), 1e-6, X[:60], loss=Huber())
-    assert_allclose(choose_widths(settings, Dataset(X, Y), ENGINE).threshold, 1.345 * noise, rtol=0.2)
+    plan = Plan(Gaussian(1.0), 1e-6, X[:60], loss=Huber())
+    assert_allclose(choose_widths(plan, Dataset(X, Y), ENGINE).threshold, 1.345 * noise, rtol=0.2)
 
 
 def test_a_quantile_follows_noise_that_varies():
@@ -186,7 +192,7 @@ def test_poisson_fits_scale(scale):
 @pytest.mark.parametrize("loss", [Huber(0.01), Quantile(0.95, 0.003), Poisson()], ids=repr)
 def test_every_step_lowers_the_objective_and_a_warm_start_saves_steps(loss):
     X, Y, _ = wavy(2500, noise=0.05)
-    problem, solver = pose_smooth(Settings(Gaussian(1.0), 1e-7, X[:30], loss=loss), Dataset(X, Y), ENGINE)
+    solver, problem = pose_smooth(Plan(Gaussian(1.0), 1e-7, X[:30], loss=loss), Dataset(X, Y), ENGINE)
     values = [problem.slope(step.solution).value[0] for step in islice(solver.iterates(problem, None, 0), 8)]
     assert np.all(np.diff(values) < 1e-12)
     F, model, cold = fit(loss, X, Y)

@@ -206,3 +206,17 @@ def test_a_save_removes_what_a_killed_one_left_but_not_a_live_ones_files(tmp_pat
     with replacing(tmp_path / "model") as temporary:
         temporary.write_text("new")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("model", "new")]
+
+
+def test_any_thread_can_cap_blas():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        from wellposed.engines.cpu import threads
+
+        def most():
+            with threads.blas_threads(1):
+                return max(threads._blas_counts(), default=1)
+
+        print(most(), ThreadPoolExecutor(1).submit(most).result())
+    """
+    assert finish(start(textwrap.dedent(code), OPENBLAS_NUM_THREADS="2")).split() == ["1", "1"]

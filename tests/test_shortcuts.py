@@ -48,11 +48,9 @@ def test_a_covariance_keeps_within_its_allowance(monkeypatch, few_sums, centered
 def test_a_head_start_knows_its_residual_and_objective(intercept):
     X, y = smooth_problem(3000)
     data = Dataset(X, np.column_stack([y + 5, X[:, 0]]), 1 + np.arange(3000) % 3)
-    ahead, plain = (
-        NystromProblem(data, Gaussian(1.0), X[:60], [1e-4, 1e-3], CpuEngine(), fit_intercept=intercept)
-        for _ in range(2)
-    )
-    ahead.preconditioner(600, head_start=True)
+    plain = NystromProblem(data, Gaussian(1.0), X[:60], np.array([1e-4, 1e-3]), CpuEngine(), intercept)
+    ahead, _ = plain.preconditioned(600, head_start=True)
+    assert not plain.origin.x.any()
     x, residual, objective = ahead.origin
     errors = (plain.model(x).predict(X, plain.engine) - data.Y) / plain.scale
     assert_allclose(residual, plain.residual(x), atol=1e-10)
@@ -87,7 +85,7 @@ def test_the_logistic_loss_without_room_for_the_probabilities(monkeypatch, n_cla
     labels = np.digitize(y, [-0.3, 0.3][: n_classes - 1])
     model = KernelClassifier(Gaussian(1.0), loss="logistic", penalty=1e-4, centers=X[:40], tol=1e-6)
     expected, steps = model.fit(X, labels).predict_proba(X), model.n_iter_
-    monkeypatch.setattr("wellposed.selection.smooth.nystrom_bytes", lambda *_: 2**60)
+    monkeypatch.setattr("wellposed.fitting.smooth.nystrom_bytes", lambda *_: 2**60)
     assert_allclose(model.fit(X, labels).predict_proba(X), expected, atol=1e-6)
     assert model.n_iter_ <= steps + 1
 
@@ -145,9 +143,10 @@ def test_rounding_averages_out_over_few_rows_if_few_have_most_of_the_weight():
     (X, y), weights = smooth_problem(9000), np.where(np.arange(9000) % 30, 1e-9, 1.0)
     excesses = []
     for data in (Dataset(X, y[:, None], weights), Dataset(X[::30], y[::30, None])):
-        problem = NystromProblem(data, Laplacian(20.0), X[:200], 1e-7, CpuEngine())
+        problem = NystromProblem(
+            data, Laplacian(20.0), X[:200], np.array([1e-7]), CpuEngine(), precision=np.float32
+        )
         problem.engine.expect(2**40)
-        problem.precision = np.float32
         x = problem.solve_directly()
-        excesses.append(problem.rounding_excess(x, problem.preconditioner(9000))[0])
+        excesses.append(problem.rounding_excess(x, problem.preconditioned(9000)[1])[0])
     assert 0.3 < excesses[0] / excesses[1] < 3

@@ -14,9 +14,10 @@ from wellposed.data.rows import Array, Points, as_points
 from wellposed.engines import select_engine
 from wellposed.engines.base import LinearMap
 from wellposed.engines.failures import with_fallback
+from wellposed.fitting.memory import check_centers_fit
 from wellposed.kernels import Kernel, as_kernel
 from wellposed.parameters import on_host
-from wellposed.selection.costs import check_centers_fit
+from wellposed.solvers import Falkon
 
 __all__ = ["KernelOperator", "SamplingOperator"]
 
@@ -94,7 +95,7 @@ class SamplingOperator(KernelOperator):
         return self._apply(lambda F: self._basis.coefficients(F), F).reshape(np.shape(f))
 
     def _build(self) -> None:
-        check_centers_fit(self.centers, "auto", Dataset(self.centers, np.empty((0, 1))), self._engine)
+        check_centers_fit(self.centers.shape[0], Falkon(), Dataset.unlabeled(self.centers), self._engine)
         # An operator that moves to the CPU keeps the centres that it has, and so its shape.
         kept = np.arange(self.centers.shape[0]) if hasattr(self, "_basis") else None
         self._basis = self._engine.basis(self.kernel, self.centers, exact=True, kept=kept)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import sys
+import zlib
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -66,6 +67,16 @@ def on_host(value: Any) -> Any:
 
 def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def given(value: Any, otherwise: Any = None) -> Any:
+    """A parameter's value, or `otherwise` if it was left at "auto"."""
+    return otherwise if is_auto(value) else value
+
+
+def named_rng(seed: int, purpose: str) -> np.random.Generator:
+    """A stream for each purpose, so that no draw depends on which others came before it."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
 
 
 def is_count(value: object, least: int = 1) -> bool:

@@ -89,3 +89,16 @@ def test_a_loaded_or_refitted_model_gives_its_own_std(tmp_path):
     np.testing.assert_allclose(wellposed.load(tmp_path / "model.wp").predict(X, return_std=True)[1], std)
     assert (tmp_path / "model.wp").stat().st_size < 8 * 300**2 / 10
     np.testing.assert_allclose(model.fit(X, 1e9 * y).predict(X, return_std=True)[1], 1e9 * std, rtol=1e-5)
+
+
+@pytest.mark.parametrize("steps", [(5, 50), (3, 10, 4), (5, 260)])
+def test_intervals_hold_between_the_settings_of_a_noise_free_sweep(steps):
+    def response(X):
+        return np.cos(4 * X[:, 1] - X[:, 0]) * np.exp(X[:, 0])
+
+    X = np.stack(np.meshgrid(*(np.linspace(0, 1, count) for count in steps)), -1).reshape(-1, len(steps))
+    between = np.random.default_rng(1).random((500, len(steps)))
+    mean, std = KernelRegressor(random_state=0).fit(X, response(X)).predict(between, return_std=True)
+    errors = mean - response(between)
+    assert np.mean(abs(errors) < 1.96 * std) > 0.85
+    assert np.mean(std**2) < 30**2 * np.mean(errors**2)

@@ -69,7 +69,7 @@ def site(request, monkeypatch):
         monkeypatch.setattr("wellposed.problems.model._TINY_WORK", 0)
     if request.param == "compiled":
         monkeypatch.setattr("wellposed.engines.cpu.engine.COMPILE_ENTRIES", 0)
-        monkeypatch.setattr("wellposed.problems.batches._HELD_ENTRIES", 0)
+        monkeypatch.setattr("wellposed.problems.exact._HELD_ENTRIES", 0)
     if request.param == "gpu":
         request.getfixturevalue("open_gpu")()
         monkeypatch.setattr("wellposed.engines.cuda.is_available", lambda: True)

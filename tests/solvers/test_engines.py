@@ -20,6 +20,6 @@ def test_the_engine_does_not_change_the_iterates(device, solver, nystrom, reques
     if device == "cuda":
         request.getfixturevalue("gpu")
     monkeypatch.setattr("wellposed.engines.cpu.engine.COMPILE_ENTRIES", 0)
-    monkeypatch.setattr("wellposed.problems.batches._HELD_ENTRIES", 0)
+    monkeypatch.setattr("wellposed.problems.exact._HELD_ENTRIES", 0)
     options["precision"] = "float64" if solver == "cg" else "float32"
     assert_allclose(case.residual(solver, 2, device=device, **options), expected, atol=1e-4)

@@ -41,7 +41,7 @@ def test_with_a_penalty_the_exact_problem_reaches_the_tikhonov_solution(solver):
 def test_with_a_penalty_the_nystrom_problem_nears_the_tikhonov_solution():
     case = dense.make_case(nystrom=True, weighted=True)
     found, expected = (
-        case.residual(solver, 60, penalty=0.05) for solver in (SGD(0.2, average=True), Direct())
+        case.residual(solver, 120, penalty=0.05) for solver in (SGD(0.1, average=True), Direct())
     )
     assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
 

@@ -23,6 +23,11 @@ class Dataset:
     Y: Rows
     weights: Rows | None = None
 
+    @classmethod
+    def unlabeled(cls, X: Rows, weights: Rows | None = None) -> "Dataset":
+        """Rows with no targets. One column of zeros, which takes no memory, stands in for them."""
+        return cls(X, np.broadcast_to(0.0, (X.shape[0], 1)), weights)
+
     @property
     def n_rows(self) -> int:
         return self.X.shape[0]
@@ -69,6 +74,8 @@ class Dataset:
 
     def in_memory(self) -> "Dataset":
         """The rows that have any weight, read into memory."""
+        if self.weights is None and type(self.X) is type(self.Y) is np.ndarray and self.Y.dtype == float:
+            return self
         if self.weights is None:
             return Dataset(self.X[:], self.targets())
         return self.take(np.flatnonzero(self.row_weights()))

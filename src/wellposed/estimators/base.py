@@ -24,17 +24,16 @@ from wellposed.estimators.placement import check_card_holds_enough, fitting_engi
 from wellposed.estimators.precomputed import by_row_number
 from wellposed.estimators.remote import in_host_memory
 from wellposed.estimators.scoring import as_error
+from wellposed.fitting import fit
 from wellposed.kernels import Precomputed
-from wellposed.losses import as_loss
+from wellposed.losses import Loss
 from wellposed.parameters import is_auto, on_host
+from wellposed.problems import precision
 from wellposed.problems.gradients import has_gradients, importances, input_gradients
 from wellposed.problems.model import Model
-from wellposed.selection.fitting import fit_least_squares
-from wellposed.selection.settings import Settings, rewinder
-from wellposed.selection.smooth import fit_smooth
-from wellposed.selection.stopping import Stopping
-from wellposed.selection.tuning import Tuned, tune
-from wellposed.selection.validation import check_validation, hold_out, is_index_pairs
+from wellposed.selection.planning import Choice, choose
+from wellposed.selection.request import Request, rewinder
+from wellposed.selection.validation import check_validation, is_index_pairs
 from wellposed.solvers import Result
 
 # Each estimator's model with its prepared centres, kept outside it so that predicting changes no state.
@@ -51,6 +50,8 @@ class KernelEstimator(BaseEstimator, ABC):
     validation: Any
     scoring: Any
     kernel: Any
+    loss: Any
+    loss_: Loss
     checkpoint: Any
     random_state: Any
 
@@ -101,7 +102,10 @@ class KernelEstimator(BaseEstimator, ABC):
         """
 
         def gradients(rows: Rows, engine: Engine) -> Array:
-            return self._shaped_as_targets(input_gradients(self._model(), rows, engine))
+            by_feature = input_gradients(self._model(), rows, engine)
+            if not self.loss_.quadratic:
+                by_feature *= self.loss_.link_slope(self._outputs(rows, engine))[..., None]
+            return self._shaped_as_targets(by_feature)
 
         return for_rows(self, X, gradients)
 
@@ -118,52 +122,36 @@ class KernelEstimator(BaseEstimator, ABC):
 
     def _fit(self, data: Dataset, *, flat: bool, y: Any = None, groups: Any = None) -> None:
         """Fit and store. `flat` says that the one output has no axis of its own."""
-        settings = self._settings(data, flat, y, on_host(groups))
-        precomputed = isinstance(settings.kernel, Precomputed)
-        if precomputed and isinstance(settings.validation, Dataset):
-            raise ValueError("With kernel='precomputed', validation must be a fraction or a splitter.")
-        checkpoint = Checkpoint(self.checkpoint, settings, data, seeded=self.random_state is not None)
-        settings = checkpoint.settings
-        if precomputed:
-            settings, data = by_row_number(settings, data)
-        on_device(self, partial(self._fit_on, settings, data, checkpoint, flat, precomputed))
+        request = self._request(data, flat, y, on_host(groups))
+        checkpoint = Checkpoint(self.checkpoint, request, data, seeded=self.random_state is not None)
+        on_device(self, partial(self._fit_on, checkpoint, data, flat))
 
-    def _fit_on(
-        self,
-        settings: Settings,
-        data: Dataset,
-        checkpoint: Checkpoint,
-        flat: bool,
-        precomputed: bool,
-        device: str,
-    ) -> None:
+    def _fit_on(self, checkpoint: Checkpoint, data: Dataset, flat: bool, device: str) -> None:
         """The part of a fit that may be run again on the CPU. Its seed and its folds are already drawn."""
-        engine = fitting_engine(self, data.X, settings.kernel, settings.centers, device)
+        request = checkpoint.request
+        engine = fitting_engine(self, data.X, request.kernel, request.centers, device)
+        if precomputed := isinstance(request.kernel, Precomputed):
+            request, data = by_row_number(request, data)
         if is_auto(device):
-            check_card_holds_enough(settings, data, engine)
+            check_card_holds_enough(request, data, engine)
         previous = self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
         with engine.limits():
-            tuned = tune(settings, data, engine, rehearse=self._rehearses())
-            settings = tuned.settings
-            fit = fit_smooth if settings.loss == "logistic" else fit_least_squares
-            model, result = fit(
-                settings, data, engine, previous=previous, journal=checkpoint.journal(settings)
-            )
-        if settings.loss == "squared" and Stopping.of(settings, data).early:
-            data = hold_out(data, settings.validation, settings.seed)[0]
+            choice = choose(request, data, engine, validate=self._needs_held_out(request))
+            model, result = fit(choice.plan, choice.data, engine, previous, checkpoint.journal(choice.plan))
         with blas_threads(1):  # Its own threads only slow such small factorizations down.
-            self._calibrate(tuned, data, engine)
+            self._calibrate(choice, model, engine)
         if precomputed:
             model = dataclasses.replace(model, kernel=Precomputed())
-        if result.path is None:
-            result.path = tuned.path
-        self._store(model, settings.penalty, result, flat=flat)
-        self.validation_error_ = tuned.error
+        result.path = result.path or choice.findings.path
+        self.loss_, self.validation_error_ = choice.plan.loss, choice.findings.error
+        self._store(model, choice.penalty, result, flat=flat)
 
-    def _settings(self, data: Dataset, flat: bool, y: Any, groups: Any) -> Settings:
-        settings = Settings.from_params(vars(self), data.n_features, data.n_outputs)
+    def _request(self, data: Dataset, flat: bool, y: Any, groups: Any) -> Request:
+        request = Request.from_params(vars(self), data.n_features, data.n_outputs)
         check_center_names(self)
         validation, classes = self.validation, getattr(self, "classes_", None)
+        if not (request.loss.quadratic or request.loss.classifies == (classes is not None)):
+            raise ValueError(f"loss={self.loss!r} is not for {type(self).__name__}.")
         if isinstance(validation, tuple | list) and len(validation) == 2 and not is_index_pairs(validation):
             validation = self._validation_rows(*validation).in_memory()
             if validation.n_outputs != data.n_outputs:
@@ -171,9 +159,9 @@ class KernelEstimator(BaseEstimator, ABC):
                     f"validation has {validation.n_outputs} outputs, but y has {data.n_outputs}."
                 )
         return dataclasses.replace(
-            settings,
-            validation=check_validation(validation, data.X, y, groups, settings.seed, classes is not None),
-            scoring=as_error(self.scoring, flat, classes, as_loss(settings.loss)),
+            request,
+            validation=check_validation(validation, data.X, y, groups, request.seed, classes is not None),
+            scoring=as_error(self.scoring, flat, classes, request.loss),
             classifies=classes is not None,
         )
 
@@ -181,18 +169,18 @@ class KernelEstimator(BaseEstimator, ABC):
     def _validation_rows(self, X: Any, y: Any) -> Dataset: ...
 
     @abstractmethod
-    def _rehearses(self) -> bool:
+    def _needs_held_out(self, request: Request) -> bool:
         """Whether calibration needs held-out predictions even if there is nothing to search for."""
 
     @abstractmethod
-    def _calibrate(self, tuned: Tuned, data: Dataset, engine: Engine) -> None: ...
+    def _calibrate(self, choice: Choice, model: Model, engine: Engine) -> None: ...
 
     def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
         self.kernel_, self.penalty_ = model.kernel, penalty
         self.centers_ = model.centers.astype(np.result_type(model.centers.dtype, np.float32))
         self.dual_coef_ = model.coefficients[:, 0] if flat else model.coefficients
         self.intercept_ = float(model.intercept[0]) if flat else model.intercept
-        self.result_ = dataclasses.replace(result, solution=self.dual_coef_)
+        self.result_ = dataclasses.replace(result, solution=self.dual_coef_, penalty=penalty)
         self.n_iter_ = result.n_iter
 
     def _model(self) -> Model:
@@ -205,7 +193,7 @@ class KernelEstimator(BaseEstimator, ABC):
 
     def _outputs(self, rows: Rows, engine: Engine) -> Array:
         """f for some checked rows, with a column for each output."""
-        return self._model().predict(rows, engine, self.precision)
+        return self._model().predict(rows, engine, precision.BY_NAME[self.precision])
 
     def _evaluate(self, rows: Rows, engine: Engine) -> Array:
         return self._shaped_as_targets(self._outputs(rows, engine))

@@ -16,12 +16,14 @@ from scipy import sparse
 from wellposed.atomic import replacing
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows, scan
+from wellposed.fitting import Plan
 from wellposed.kernels import Custom
-from wellposed.selection.settings import Settings
+from wellposed.selection.request import Request
 
-_FORMAT = "wellposed checkpoint 1"
-# Settings that change when a fit stops or what it prints, but not its iterates.
-_FREE_TO_CHANGE = ("max_iter", "verbose")
+_KIND = "wellposed checkpoint"
+_FORMAT = f"{_KIND} 2"
+# Parameters that change when a fit stops or what it prints, but not its iterates.
+_FREE_TO_CHANGE = ("max_iter", "time_budget", "verbose")
 # Writing takes at most this share of the time.
 _WRITING_SHARE = 0.05
 
@@ -30,10 +32,10 @@ class Checkpoint:
     """The solver's state for one data set and one set of parameters. With no path it does nothing."""
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, settings: Settings, data: Dataset, seeded: bool
+        self, path: str | os.PathLike[str] | None, request: Request, data: Dataset, seeded: bool
     ) -> None:
-        """If the user gave no seed, `settings` takes that of the fit being resumed."""
-        self.settings, self._path = settings, None if path is None else Path(path)
+        """If the user gave no seed, `request` takes that of the fit being resumed."""
+        self.request, self._path = request, None if path is None else Path(path)
         self._state: dict[str, Array] | None = None
         self._next_write = -math.inf
         if self._path is None:
@@ -44,19 +46,19 @@ class Checkpoint:
             raise IsADirectoryError(f"checkpoint must name a file, but {self._path} is a folder.")
         self._stored = self._read() if self._path.exists() else {}
         if self._stored and not seeded:
-            self.settings = dataclasses.replace(settings, seed=int(self._stored["seed"]))
-        self._header = {"format": _FORMAT, "seed": str(self.settings.seed)}
-        self._agree("settings", _digest(self.settings))
+            self.request = dataclasses.replace(request, seed=int(self._stored["seed"]))
+        self._header = {"format": _FORMAT, "seed": str(self.request.seed)}
+        self._agree("settings", _digest(self.request))
         self._agree("data", _digest([_summary(part) for part in (data.X, data.Y, data.weights)]))
-        if isinstance(settings.kernel, Custom):
+        if isinstance(request.kernel, Custom):
             # A function is known only by its values.
             probe = data.X[np.arange(0, data.n_rows, 1 + data.n_rows // 32)]
-            self._agree("kernel values", _digest(settings.kernel(probe, probe).astype(np.float32)))
+            self._agree("kernel values", _digest(request.kernel(probe, probe).astype(np.float32)))
 
-    def journal(self, tuned: Settings) -> "Checkpoint | None":
+    def journal(self, plan: Plan) -> "Checkpoint | None":
         if self._path is None:
             return None
-        self._agree("automatic choices", _digest(tuned))
+        self._agree("automatic choices", _digest([plan.kernel, plan.loss, plan.penalty, plan.centers]))
         return self
 
     def load(self) -> dict[str, Array] | None:
@@ -77,6 +79,8 @@ class Checkpoint:
                 if (header := file.metadata() or {}).get("format") == _FORMAT:
                     self._state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
                     return header
+                if header.get("format", "").startswith(_KIND):
+                    return {}  # Another release wrote it, so the fit begins again.
         except SafetensorError:
             pass
         raise ValueError(f"{self._path} exists, and is not a whole checkpoint. It was left as it is.")

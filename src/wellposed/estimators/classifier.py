@@ -17,8 +17,10 @@ from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
 from wellposed.losses.logistic import class_scores
 from wellposed.parameters import on_host
-from wellposed.selection.calibration import Calibration
-from wellposed.selection.tuning import Tuned
+from wellposed.problems.model import Model
+from wellposed.selection.planning import Choice
+from wellposed.selection.request import Request
+from wellposed.uncertainty.calibration import Calibration
 
 
 @with_shared_text
@@ -53,7 +55,6 @@ class KernelClassifier(ClassifierMixin, OnlineEstimator):
         The link from scores to probabilities.
     """
 
-    loss: str
     class_weight: Any
 
     def __init__(
@@ -147,14 +148,16 @@ class KernelClassifier(ClassifierMixin, OnlineEstimator):
     def _log_probabilities(self, rows: Rows, engine: Engine) -> Array:
         return self.calibration_.log_probabilities(self._outputs(rows, engine))
 
-    def _rehearses(self) -> bool:
-        return self.loss == "squared"
+    def _needs_held_out(self, request: Request) -> bool:
+        return request.loss.quadratic
 
-    def _calibrate(self, tuned: Tuned, data: Dataset, engine: Engine) -> None:
-        if self.loss == "logistic":
-            self.calibration_ = Calibration.of_logits(data.n_outputs)
+    def _calibrate(self, choice: Choice, model: Model, engine: Engine) -> None:
+        if choice.plan.loss.classifies:
+            self.calibration_ = Calibration.of_logits(choice.data.n_outputs)
+        elif (trial := choice.findings.held_out) is None:
+            self.calibration_ = Calibration.of_least_squares()
         else:
-            self.calibration_ = Calibration.of_least_squares(tuned.predictions, tuned.held_out)
+            self.calibration_ = Calibration.of_least_squares(trial.values, trial.rows)
 
 
 def _accuracy(y: Any, predictions: Any, sample_weight: Any) -> float:

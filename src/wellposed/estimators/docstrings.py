@@ -33,8 +33,8 @@ scoring : str or scorer, default=None
     A scikit-learn scorer to choose by, in place of the loss. It sees predictions for the held-out
     rows, and no fitted model.
 time_budget : float, default=None
-    Seconds to aim for, by cutting the search short and using fewer centres. The model then depends
-    on the machine's speed.
+    Seconds that the fit may take. It cuts the search short, uses fewer centres, and stops a solve that
+    overruns. The model then depends on the machine's speed.
 fit_intercept : bool, default=True
     Whether to add an offset, which is not penalised.
 warm_start : bool, default=False
@@ -55,7 +55,7 @@ verbose : bool, default=None
     True reports each candidate and iteration. None shows a bar for long solves on a terminal."""
 
 _ATTRIBUTES = """\
-kernel_, penalty_, centers_
+kernel_, loss_, penalty_, centers_
     The choices. Given back as parameters, they refit without a search.
 result_ : Result
     How the solve ended. Its `path` has the errors along the iterations, or else the penalties tried.

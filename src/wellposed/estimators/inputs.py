@@ -158,15 +158,18 @@ def _column_source(values: Any, name: str, dimensions: tuple[int, ...]) -> Rows:
 
 
 def _check_columns(X: Any) -> None:
-    """Name a data frame's first column of dates or words."""
-    if not hasattr(getattr(X, "dtypes", None), "items"):
+    """Name a data frame's first column of dates, words or categories. Their labels are no magnitudes."""
+    if not (hasattr(X, "columns") and hasattr(X, "dtypes")):
         return
-    for name, dtype in X.dtypes.items():
-        if dtype.kind not in "biufc":
+    for name, dtype in zip(X.columns, X.dtypes, strict=True):
+        refusal = ValueError(f"X's column {name!r} holds {dtype}, but must hold numbers.")
+        if str(dtype).lower().startswith(("categor", "enum", "dictionary")):
+            raise refusal
+        if getattr(dtype, "kind", "f") not in "biufc":
             try:
                 (X._meta_nonempty if is_dask(X) else X)[name].to_numpy(object).astype(float)
             except (TypeError, ValueError):
-                raise ValueError(f"X's column {name!r} holds {dtype}, but must hold numbers.") from None
+                raise refusal from None
 
 
 def _unmasked(values: Any) -> Any:

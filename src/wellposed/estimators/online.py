@@ -14,22 +14,23 @@ from wellposed.engines.base import Engine
 from wellposed.estimators.base import KernelEstimator
 from wellposed.estimators.placement import fitting_engine
 from wellposed.estimators.stream import Stepping, Stream, Summarizing, Update
+from wellposed.fitting.memory import check_centers_fit
+from wellposed.losses import Squared
 from wellposed.parameters import is_auto, is_count
-from wellposed.problems.posterior import Posterior
 from wellposed.selection.centers import Selector
-from wellposed.selection.costs import check_centers_fit
 from wellposed.selection.drift import choices_stand
-from wellposed.selection.settings import Settings
-from wellposed.selection.tuning import tune
+from wellposed.selection.planning import choose
+from wellposed.selection.request import Request
 from wellposed.selection.validation import is_index_pairs
-from wellposed.solvers import SpectralCutoff
+from wellposed.solvers import Falkon, SpectralCutoff
+from wellposed.uncertainty.posterior import Posterior
 
 # Rows are kept until there are this many to choose centres from. It is also the number for "auto".
 _FIRST_ROWS = 2048
 
 
 def can_stream(estimator: Any) -> bool:
-    if estimator.__sklearn_tags__().input_tags.pairwise or getattr(estimator, "loss", None) == "logistic":
+    if estimator.__sklearn_tags__().input_tags.pairwise or estimator.loss not in ("squared", Squared()):
         raise AttributeError("partial_fit needs the squared loss, and a kernel that is not precomputed.")
     return True
 
@@ -49,23 +50,23 @@ class OnlineEstimator(KernelEstimator):
         self.stream_ = Stream(float(data.moments.total_weight))
 
     def _learn_batch(self, data: Dataset, *, flat: bool) -> None:
-        settings = Settings.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
+        request = Request.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
         if not self.__sklearn_is_fitted__():
-            return self._refit(settings, data, 0, flat)
+            return self._refit(request, data, 0, flat)
         if data.n_outputs != (n_outputs := np.size(self.intercept_)):
             raise ValueError(f"y has {data.n_outputs} outputs, but earlier rows had {n_outputs}.")
         stream, flat = self.stream_, self.dual_coef_.ndim == 1
         if stream.seed is not None:
-            settings = dataclasses.replace(settings, seed=stream.seed)
+            request = dataclasses.replace(request, seed=stream.seed)
         if stream.rows is None:
-            return self._update(settings, data, flat)
-        return self._refit(settings, _joined(stream.rows, data.in_memory()), stream.tuned_at, flat)
+            return self._update(request, data, flat)
+        return self._refit(request, _joined(stream.rows, data.in_memory()), stream.tuned_at, flat)
 
-    def _refit(self, settings: Settings, data: Dataset, tuned_at: int, flat: bool) -> None:
+    def _refit(self, request: Request, data: Dataset, tuned_at: int, flat: bool) -> None:
         """Fit all rows so far. They are kept until there are enough to choose the centres from."""
         keeps_all = isinstance(self.centers, str) and self.centers == "all"
         keeps_rows = keeps_all or data.n_rows <= max(_FIRST_ROWS, self._center_count() or 0)
-        twin = self._twin(settings.seed, self.centers if keeps_rows else self._bounded_centers())
+        twin = self._twin(request.seed, self.centers if keeps_rows else self._bounded_centers())
         if keeps_rows and choices_stand(data, tuned_at):
             twin.kernel, twin.penalty = self.kernel_, self._penalty_for(data.moments.total_weight)
             searched = isinstance(self.kernel, str) or is_auto(self.penalty)
@@ -74,20 +75,20 @@ class OnlineEstimator(KernelEstimator):
         else:
             tuned_at = data.n_rows
         self._adopt(twin, data, flat)
-        self.stream_.seed = settings.seed
+        self.stream_.seed = request.seed
         if keeps_rows:
             data = data.in_memory()
             self.stream_.rows = copy.deepcopy((data.X, data.targets(), data.row_weights()))
             self.stream_.tuned_at = tuned_at
             return
-        engine = self._engine(settings, data)
+        engine = self._engine(request, data)
         with engine.limits():
-            self.stream_ = self._updater(settings, engine).start(data)
+            self.stream_ = self._updater(request, engine).start(data)
 
-    def _update(self, settings: Settings, data: Dataset, flat: bool) -> None:
-        engine = self._engine(settings, data)
+    def _update(self, request: Request, data: Dataset, flat: bool) -> None:
+        engine = self._engine(request, data)
         with engine.limits():
-            update = self._updater(settings, engine)
+            update = self._updater(request, engine)
             penalty = self._penalty_for(self.stream_.weight + data.moments.total_weight)
             update.learn(self.stream_, data, penalty)
             if update.finds_drift():
@@ -97,20 +98,21 @@ class OnlineEstimator(KernelEstimator):
 
     def _follow(self, update: Update, flat: bool) -> None:
         """Choose again what no longer suits the stream."""
-        settings, sample = update.settings, update.sample
+        request, sample = update.request, update.sample
         # A basis rounds the same way in every later call only if a new engine makes it.
-        new_engine = partial(self._engine, settings, sample)
+        new_engine = partial(self._engine, request, sample)
         if self._center_count() is not None and update.outgrew_centers():
             fixed = {"kernel": self.kernel_, "penalty": update.penalty, "centers": self._bounded_centers()}
-            centers = tune(dataclasses.replace(settings, **fixed), sample, update.engine).settings.centers
-            centers = sample.X if isinstance(centers, str) else centers
+            stated = dataclasses.replace(request, **fixed, solver=Falkon(), early_stopping=False)
+            centers = choose(stated, sample, update.engine).plan.centers
+            centers = sample.X if centers is None else centers
             update.move(dataclasses.replace(update.model, centers=centers), update.penalty, new_engine())
             if hasattr(self, "posterior_"):
                 posterior = Posterior.of(self.kernel_, centers, update.penalty, sample, update.engine)
                 calibrated = {name: getattr(self.posterior_, name) for name in ("penalty", "signal", "noise")}
                 self.posterior_: Posterior = dataclasses.replace(posterior, **calibrated)
         if searches := update.outgrew_search():
-            twin = self._twin(settings.seed, self._bounded_centers())
+            twin = self._twin(request.seed, self._bounded_centers())
             if hasattr(twin.validation, "split") or is_index_pairs(twin.validation):
                 twin.validation = "auto"  # Their row numbers mean nothing in a sample.
             self._adopt(twin, sample, flat)
@@ -148,21 +150,22 @@ class OnlineEstimator(KernelEstimator):
         """A penalty that was tuned keeps its strength beside one row, as a prior would."""
         return self.penalty_ * self.stream_.weight / weight if is_auto(self.penalty) else self.penalty
 
-    def _updater(self, settings: Settings, engine: Engine) -> Update:
+    def _updater(self, request: Request, engine: Engine) -> Update:
         size = max(2 * _FIRST_ROWS, 4 * (self._center_count() or 0))
         kind = Stepping if self._takes_steps() else Summarizing
-        return kind(settings, engine, self._model(), self.penalty_, size)
+        return kind(request, engine, self._model(), self.penalty_, size)
 
-    def _engine(self, settings: Settings, data: Dataset) -> Engine:
-        solver = settings.solver
-        is_tikhonov = is_auto(solver) or (solver.converges and not isinstance(solver, SpectralCutoff))
+    def _engine(self, request: Request, data: Dataset) -> Engine:
+        solver = request.solver
+        is_tikhonov = solver.converges and not solver.spectral
         if not (is_tikhonov or self._takes_steps()):
             raise ValueError(
                 f"partial_fit cannot go on with {type(solver).__name__} and a penalty. Use solver='auto'."
             )
         engine = fitting_engine(self, data.X, self.kernel_, self.centers_)
         # A summary takes about the room of an eigendecomposition.
-        check_centers_fit(self.centers_, solver if self._takes_steps() else SpectralCutoff(), data, engine)
+        holder = solver if self._takes_steps() else SpectralCutoff()
+        check_centers_fit(self.centers_.shape[0], holder, data, engine)
         return engine
 
 

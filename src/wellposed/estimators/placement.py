@@ -18,7 +18,7 @@ from wellposed.estimators.inputs import check_block, check_inputs, check_lazy_in
 from wellposed.kernels import Custom, Precomputed
 from wellposed.memory import NotEnoughMemory
 from wellposed.parameters import is_auto, is_count
-from wellposed.selection.settings import Settings
+from wellposed.selection.request import ALL_ROWS, Request
 from wellposed.selection.sizes import affordable_count, given_count
 
 Value = TypeVar("Value")
@@ -51,12 +51,12 @@ def fitting_engine(estimator: Any, X: Rows, kernel: Any, centers: Any, device: s
     return ClusterEngine(local, X, options | {"n_jobs": 1})
 
 
-def check_card_holds_enough(settings: Settings, data: Dataset, engine: Engine) -> None:
+def check_card_holds_enough(request: Request, data: Dataset, engine: Engine) -> None:
     """Refuse a card that is too small for the number of centres that the CPU would choose."""
-    if engine.host is engine or given_count(settings.centers, data.n_rows) is not None:
+    if engine.host is engine or given_count(request, data.n_rows) is not None:
         return
     on_card, on_cpu = (
-        affordable_count(settings, data, data.n_rows, e, math.inf) for e in (engine, engine.host)
+        affordable_count(request, data, data.n_rows, e, math.inf) for e in (engine, engine.host)
     )
     if on_card < on_cpu:
         raise NotEnoughMemory(f"The {engine.memory_name} holds {on_card:,} centres, and the host {on_cpu:,}.")
@@ -113,7 +113,7 @@ def _options(estimator: Any, device: str, X: Rows, kernel: Any) -> dict[str, Any
 
 def _work(X: Rows, centers: Any) -> int:
     """About the multiply-adds in one product with K."""
-    if is_count(centers):
+    if is_count(centers) and centers != ALL_ROWS:
         n_centers = int(centers)
     elif hasattr(centers, "shape"):
         n_centers = centers.shape[0]

@@ -7,16 +7,18 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, densify
 from wellposed.kernels import Custom
-from wellposed.selection.settings import Settings
+from wellposed.selection.request import Request
 
 
-def by_row_number(settings: Settings, data: Dataset) -> tuple[Settings, Dataset]:
+def by_row_number(request: Request, data: Dataset) -> tuple[Request, Dataset]:
     gram = data.X
+    if isinstance(request.validation, Dataset):
+        raise ValueError("With kernel='precomputed', validation must be a fraction or a splitter.")
     if data.n_rows != data.n_features:
         raise ValueError(
             f"With kernel='precomputed', X must be the square kernel matrix, not shape {gram.shape}."
         )
-    if np.ndim(settings.centers) == 2 and not np.isin(settings.centers, np.arange(data.n_rows)).all():
+    if request.given_points is not None and not np.isin(request.given_points, np.arange(data.n_rows)).all():
         raise ValueError("With kernel='precomputed', an array of centers must be a column of row numbers.")
 
     def look_up(A: Array, B: Array) -> Array:
@@ -28,4 +30,4 @@ def by_row_number(settings: Settings, data: Dataset) -> tuple[Settings, Dataset]
     probe = look_up(some, some).astype(float)
     if abs(probe - probe.T).max() > 1e-4 * abs(probe).max():
         raise ValueError("With kernel='precomputed', X must be symmetric.")
-    return dataclasses.replace(settings, kernel=Custom(look_up)), dataclasses.replace(data, X=numbers)
+    return dataclasses.replace(request, kernel=Custom(look_up)), dataclasses.replace(data, X=numbers)

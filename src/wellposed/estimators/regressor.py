@@ -17,12 +17,13 @@ from wellposed.estimators.inputs import as_columns, check_inputs, check_targets,
 from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
 from wellposed.kernels import Precomputed
-from wellposed.parameters import check_choice, is_auto
+from wellposed.parameters import check_choice, given
 from wellposed.problems.model import Model
-from wellposed.problems.posterior import Posterior, Variance
-from wellposed.selection.error_bars import posterior_for
-from wellposed.selection.tuning import Tuned
+from wellposed.selection.planning import Choice
+from wellposed.selection.request import Request
 from wellposed.solvers import Result
+from wellposed.uncertainty.error_bars import posterior_for
+from wellposed.uncertainty.posterior import Posterior, Variance
 
 # Each estimator's factorization for `return_std`, made when it is first asked for.
 _VARIANCES: "weakref.WeakKeyDictionary[Any, Variance]" = weakref.WeakKeyDictionary()
@@ -32,11 +33,16 @@ _VARIANCES: "weakref.WeakKeyDictionary[Any, Variance]" = weakref.WeakKeyDictiona
 class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     """Kernel ridge regression, which chooses whatever is left at "auto".
 
-    It minimises Σ wᵢ (f(xᵢ) − yᵢ)² / Σ wᵢ + penalty · ‖f‖² over the span of the centres.
+    It minimises Σ wᵢ loss(f(xᵢ), yᵢ) / Σ wᵢ + penalty · ‖f‖² over the span of the centres.
 
     Parameters
     ----------
     {kernel}
+    loss : "squared", "huber", "poisson", "quantile" or Loss, default="squared"
+        "squared" is (f − y)². "huber" grows only linearly for outliers. "poisson" is for counts, and
+        predicts exp(f). "quantile" predicts a quantile of y. `wellposed.losses` has the formulas.
+    quantile : float, default=0.5
+        With loss="quantile", the share of the targets that should lie below the prediction.
     penalty : "auto", float or array of shape (n_outputs,), default="auto"
         The weight of ‖f‖². scikit-learn's `alpha` is this times the number of rows.
         For a solver that regularizes by stopping early, "auto" is 0.
@@ -50,9 +56,9 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     ----------
     {attributes}
     dual_coef_, intercept_
-        `predict(X)` is `kernel_(X, centers_) @ dual_coef_ + intercept_`.
+        f(X) is `kernel_(X, centers_) @ dual_coef_ + intercept_`.
     validation_error_ : float or None
-        The chosen trial's held-out mean squared error over the variance of y, or minus its score.
+        The chosen trial's held-out loss, or minus its score. A squared loss is over the variance of y.
     posterior_ : Posterior
         The `signal` and `noise` variances behind `return_std`.
     """
@@ -64,6 +70,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         self,
         kernel: Any = "auto",
         *,
+        loss: Any = "squared",
+        quantile: float = 0.5,
         penalty: Any = "auto",
         centers: Any = "auto",
         solver: Any = "auto",
@@ -103,7 +111,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictions, and with `return_std` their standard deviations (see `calibrate_std`)."""
-        return for_rows(self, X, self._evaluate_with_std if return_std else self._evaluate)
+        return for_rows(self, X, self._predictions_with_std if return_std else self._predictions)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
@@ -118,26 +126,31 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     def _validation_rows(self, X: Any, y: Any) -> Dataset:
         return self._check_data(X, y, None, reset=False)[0]
 
-    def _evaluate_with_std(self, rows: Rows, engine: Engine) -> tuple[Array, Array]:
+    def _predictions(self, rows: Rows, engine: Engine) -> Array:
+        return self.loss_.predictions(self._evaluate(rows, engine))
+
+    def _predictions_with_std(self, rows: Rows, engine: Engine) -> tuple[Array, Array]:
         if isinstance(self.kernel_, Precomputed):
             raise ValueError("return_std needs k(x, x) for the new rows, which a precomputed kernel lacks.")
         variance = _VARIANCES.get(self)
         if variance is None or variance.posterior is not self.posterior_:
             variance = _VARIANCES[self] = Variance(self.posterior_, self.kernel_, self.centers_)
-        mean = self._evaluate(rows, engine)
+        values = self._evaluate(rows, engine)
         with engine.limits():
-            return mean, variance.std(rows, engine).reshape(mean.shape)
+            std = variance.std(rows, engine).reshape(values.shape)
+        return self.loss_.predictions(values), std * self.loss_.noise_scale(values)
+
+    def _needs_held_out(self, request: Request) -> bool:
+        check_choice("calibrate_std", self.calibrate_std, ("auto", True, False))
+        return bool(given(self.calibrate_std, False))
+
+    def _calibrate(self, choice: Choice, model: Model, engine: Engine) -> None:
+        trial = choice.findings.held_out if self.calibrate_std else None
+        self.posterior_ = posterior_for(choice.plan, model, choice.data, trial, engine)
 
     def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
         super()._store(model, penalty, result, flat=flat)
-        if np.all(penalty):  # It falls as `partial_fit` adds rows.
+        if self.loss_.quadratic and np.all(penalty):  # It falls as `partial_fit` adds rows.
             self.posterior_ = dataclasses.replace(
                 self.posterior_, penalty=np.full(len(model.intercept), penalty)
             )
-
-    def _rehearses(self) -> bool:
-        check_choice("calibrate_std", self.calibrate_std, ("auto", True, False))
-        return not is_auto(self.calibrate_std) and bool(self.calibrate_std)
-
-    def _calibrate(self, tuned: Tuned, data: Dataset, engine: Engine) -> None:
-        self.posterior_ = posterior_for(tuned, data, engine, calibrated=bool(self.calibrate_std))

@@ -13,7 +13,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.losses import Loss
 from wellposed.losses.logistic import class_scores
-from wellposed.selection.calibration import Calibration
+from wellposed.uncertainty.calibration import Calibration
 
 
 class _Regression(RegressorMixin, BaseEstimator):

@@ -13,13 +13,13 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.reservoir import Reservoir
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Basis, Engine
+from wellposed.fitting import Stopping, fit
 from wellposed.parameters import is_auto
 from wellposed.problems.learning import direct_allowance
 from wellposed.problems.model import Model
 from wellposed.problems.summary import Carrier, Summary
 from wellposed.selection.drift import History, scales
-from wellposed.selection.fitting import fit_least_squares
-from wellposed.selection.settings import Settings
+from wellposed.selection.request import Request
 from wellposed.selection.sizes import rows_with_weight
 from wellposed.solvers import Direct, Result, Status
 from wellposed.solvers.driver import DEFAULT_TOL
@@ -53,15 +53,10 @@ class Update(ABC):
     has_new_centers = False
     negligible = 0.0  # A mean projection error that does no harm.
 
-    def __init__(self, settings: Settings, engine: Engine, model: Model, penalty: Any, size: int) -> None:
+    def __init__(self, request: Request, engine: Engine, model: Model, penalty: Any, size: int) -> None:
         """`size` is the most rows in the stream's sample."""
-        self.settings, self.engine, self.model, self.penalty, self.size = (
-            settings,
-            engine,
-            model,
-            penalty,
-            size,
-        )
+        self.request, self.engine, self.size = request, engine, size
+        self.model, self.penalty = model, penalty
 
     def start(self, data: Dataset) -> Stream:
         """The stream of the rows that the model was fitted to."""
@@ -78,7 +73,7 @@ class Update(ABC):
             self.history.imitated = stream.weight
         else:
             self.history = stream.history
-        rng = np.random.default_rng([self.settings.seed, int(self.history.n_rows)])
+        rng = np.random.default_rng([self.request.seed, int(self.history.n_rows)])
         batch, before, self.penalty = Reservoir.of(data, self.size, rng), self.model, penalty
         part = self._absorb(data)
         self.history = self.history.with_batch(batch, n_rows, self._totals(before, batch.dataset(), part))
@@ -86,7 +81,7 @@ class Update(ABC):
     def stream(self) -> Stream:
         history = self.history.trimmed(self.size)
         older = self.older_summary if len(history.recent) else None
-        return Stream(history.weight, None, 0, self.summary, history, older, self.settings.seed)
+        return Stream(history.weight, None, 0, self.summary, history, older, self.request.seed)
 
     @cached_property
     def sample(self) -> Dataset:
@@ -121,7 +116,7 @@ class Update(ABC):
         """Learn a batch, and give its own summary if there is one."""
 
     def _start_history(self, data: Dataset, n_rows: float) -> None:
-        rows = Reservoir.of(data, self.size, np.random.default_rng(self.settings.seed))
+        rows = Reservoir.of(data, self.size, np.random.default_rng(self.request.seed))
         totals = self._totals(self.model, rows.dataset(), self.summary)
         tuned = scales(self._error(self.model, rows.dataset()), totals[0], rows.dataset())
         self.history = History(rows, rows[:0], n_rows, 0.0, totals, totals, totals[2], tuned)
@@ -167,7 +162,7 @@ class Summarizing(Update):
     def _carrier(self) -> Carrier:
         """For the older rows. The others are still at hand, and are summarized again."""
         history = self._before[0]
-        older, centered = history.older.dataset(), self.settings.fit_intercept
+        older, centered = history.older.dataset(), self.request.fit_intercept
         share = older.n_rows / (history.n_rows - len(history.recent))
         penalty = np.min(self.penalty)
         return Carrier(self.older_summary, self.model, self.basis, penalty, centered, older, share)
@@ -176,7 +171,7 @@ class Summarizing(Update):
         model, engine, summary = self.model, self.engine, stream.summary
         self.basis = engine.basis(model.kernel, model.centers, exact=True)
         if summary is None:
-            centered = self.settings.fit_intercept
+            centered = self.request.fit_intercept
             summary = Summary.imitating(model, stream.weight, self.penalty, self.basis, engine, centered)
         elif not np.array_equal(summary.kept, self.basis.kept):
             self.basis = engine.basis(model.kernel, model.centers, exact=True, kept=summary.kept)
@@ -206,9 +201,9 @@ class Summarizing(Update):
         self.negligible = max(self._penalties.min(), 1e-12 * self.basis.pivots[0])
 
     def _summarize(self, data: Dataset) -> Summary:
-        tol = DEFAULT_TOL if self.settings.tol is None else self.settings.tol
-        share = direct_allowance(None if isinstance(self.settings.solver, Direct) else tol)
-        return Summary.of(data, self.basis, self.settings.fit_intercept, share * self._penalties.min())
+        tol = DEFAULT_TOL if self.request.tol is None else self.request.tol
+        share = direct_allowance(None if self.request.solver.holds_matrix else tol)
+        return Summary.of(data, self.basis, self.request.fit_intercept, share * self._penalties.min())
 
     @property
     def _penalties(self) -> Array:
@@ -227,22 +222,16 @@ class Stepping(Update):
     def _absorb(self, data: Dataset) -> None:
         model, weight = self.model, data.moments.total_weight
         share = weight / (self.history.weight + weight)
-        errors = data.targets() - model.predict(data.X, self.engine, self.settings.precision)
+        errors = data.targets() - model.predict(data.X, self.engine, self.request.precision)
         # The intercept is the running mean of what the rest leaves.
-        shift = share * np.average(errors, 0, data.row_weights()) * self.settings.fit_intercept
-        settings = dataclasses.replace(
-            self.settings,
-            kernel=model.kernel,
-            centers=model.centers,
-            penalty=0.0,
-            fit_intercept=False,
-            max_iter=self.settings.max_iter or 1,
-            early_stopping=False,
-        )
+        shift = share * np.average(errors, 0, data.row_weights()) * self.request.fit_intercept
+        request = self.request
+        stopping = Stopping(request.tol or 0.0, request.max_iter or 1, counted=True)
+        plan = request.plan(model.kernel, 0.0, model.centers, solver=request.solver, stopping=stopping)
         rows = Dataset(data.X, errors - shift, data.weights)
-        change, self.result = fit_least_squares(settings, rows, self.engine)
+        change, self.result = fit(dataclasses.replace(plan, fit_intercept=False), rows, self.engine)
         # An automatic step shrinks as rows add up, so that no late batch outweighs the earlier ones.
-        damping = math.sqrt(share) if is_auto(getattr(settings.solver, "step_size", "auto")) else 1.0
+        damping = math.sqrt(share) if is_auto(getattr(request.solver, "step_size", "auto")) else 1.0
         coefficients = model.coefficients + damping * change.coefficients
         self.model = Model(model.kernel, model.centers, coefficients, model.intercept + shift)
 

@@ -98,7 +98,7 @@ def _differentiates(problem: LinearProblem, counts: Counts) -> bool:
 
 def _live_rows(problem: LinearProblem) -> Array:
     """A row of zeros in both A and g was not measured, and so says nothing about the noise."""
-    image = problem.operator.forward(problem.rng(22).standard_normal((len(problem.rhs), 1)))
+    image = problem.operator.forward(problem.rng("probe").standard_normal((len(problem.rhs), 1)))
     return problem.g.any(axis=1) | (image[:, 0] != 0)
 
 
@@ -201,7 +201,9 @@ class _Quadratures(_Recurrence):
     def _counts(self, n_iter: int) -> Counts:
         """Random signs have an energy of 1 along each singular vector, on average."""
         if self._probe is None:
-            signs = self.problem.rng(21).choice([-1.0, 1.0], len(self.problem.g)) * _live_rows(self.problem)
+            signs = self.problem.rng("noise").choice([-1.0, 1.0], len(self.problem.g)) * _live_rows(
+                self.problem
+            )
             self._probe = _Recurrence(LinearProblem(self.problem.operator, signs[:, None], 0.0), None)
             self._steps = ConjugateGradient().iterates(self._probe.problem, None, 0.0)
         states = self._probe.states

@@ -140,7 +140,7 @@ def cross_validation_watch(problem: LinearProblem, solver: Solver, max_iter: int
     """
     (m, k), operator = problem.g.shape, problem.operator
     count = int(np.clip(4096 // m, 1, 8))
-    signs = problem.rng(20).choice([-1.0, 1.0], (m, count))
+    signs = problem.rng("trace").choice([-1.0, 1.0], (m, count))
     scales = problem.energy
     if adaptive := isinstance(solver, ConjugateGradient):
         # CG is not linear in g. Smaller nudges than the noise measure its rounding, larger ones another run.

@@ -61,6 +61,18 @@ class Loss(Parameters, ABC):
         """The inverse of the link function."""
         return F
 
+    def link_slope(self, F: Array) -> Array:
+        """The derivative of a regressor's `predictions` by F."""
+        return np.ones_like(F)
+
+    def noise_scale(self, F: Array) -> Array:
+        """How the standard deviation of a target depends on F, up to a constant factor."""
+        return np.ones_like(F)
+
+    def residuals(self, data: Dataset, F: Array) -> Array:
+        """The errors from which standard deviations are estimated, in units of `noise_scale`."""
+        return (data.targets() - self.predictions(F)) / self.noise_scale(F)
+
     def check_targets(self, data: Dataset) -> None:
         """Raise a ValueError if the loss cannot be fitted to these targets."""
 

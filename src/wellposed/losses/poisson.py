@@ -45,6 +45,12 @@ class Poisson(Loss):
     def predictions(self, F: Array) -> Array:
         return np.exp(np.minimum(F, _LARGEST_LOG, dtype=float))
 
+    def link_slope(self, F: Array) -> Array:
+        return self.predictions(F)
+
+    def noise_scale(self, F: Array) -> Array:
+        return self.predictions(np.maximum(F / 2, -_LARGEST_LOG))
+
     def check_targets(self, data: Dataset) -> None:
         if (least := min(data.targets(rows).min() for rows in blocks(data.Y))) < 0:
             raise ValueError(

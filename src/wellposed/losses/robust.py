@@ -8,7 +8,7 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.losses.base import Loss
-from wellposed.parameters import check_positive, is_auto
+from wellposed.parameters import check_positive, given
 
 # The median of |z|, for a standard normal z.
 _NORMAL_MEDIAN = 0.6745
@@ -70,9 +70,12 @@ class RobustLoss(Loss):
         reach = clip * spread(Y - center, weights)
         return Y.clip(center - reach, center + reach)
 
+    def residuals(self, data: Dataset, F: Array) -> Array:
+        return self.pseudo_targets(data, F) - F
+
     @property
     def needs_pilot(self) -> bool:
-        return is_auto(self.width)
+        return given(self.width) is None
 
     def with_widths(self, data: Dataset, F: Array) -> Self:
         if not self.needs_pilot:

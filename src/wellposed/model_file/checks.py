@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from wellposed.kernels import Kernel, Precomputed
 from wellposed.model_file.schemas import name_of
-from wellposed.problems.posterior import Posterior
-from wellposed.selection.calibration import Calibration
+from wellposed.uncertainty.calibration import Calibration
+from wellposed.uncertainty.posterior import Posterior
 
 
 def check_model(model: Any) -> None:

@@ -36,15 +36,33 @@ class Schema:
         return {word.split(":")[0]: word.split(":")[-1] for word in self.fields.split()}
 
 
-_ESTIMATOR = """kernel penalty centers solver fit_intercept tol max_iter early_stopping validation scoring
-    time_budget precision device max_memory n_jobs warm_start checkpoint random_state verbose"""
+def _with_loss(fields: Fields) -> Fields:
+    """Version 1 knew a loss by its name alone. The solver tells which was fitted, whatever was set since."""
+    newton = name_of(type(fields["result_"].solver)) == "solver.newton"
+    return fields | {"loss_": SCHEMAS["loss.logistic" if newton else "loss.squared"].kind()}
+
+
+_ESTIMATOR = """kernel loss penalty centers solver fit_intercept tol max_iter early_stopping validation
+    scoring time_budget precision device max_memory n_jobs warm_start checkpoint random_state verbose"""
 _KERNEL = "length_scale linear_map columns"
 _STOCHASTIC = "step_size batch_size shuffle average"
 _NUMBER = "name mean scale missing extremes"
 
 SCHEMAS = {
-    "regressor": Schema("estimators.regressor.KernelRegressor", f"{_ESTIMATOR} calibrate_std"),
-    "classifier": Schema("estimators.classifier.KernelClassifier", f"{_ESTIMATOR} loss class_weight"),
+    "regressor": Schema(
+        "estimators.regressor.KernelRegressor",
+        f"{_ESTIMATOR} quantile calibrate_std",
+        upgrades={1: _with_loss},
+    ),
+    "classifier": Schema(
+        "estimators.classifier.KernelClassifier", f"{_ESTIMATOR} class_weight", upgrades={1: _with_loss}
+    ),
+    # Losses
+    "loss.squared": Schema("losses.Squared"),
+    "loss.logistic": Schema("losses.Logistic"),
+    "loss.huber": Schema("losses.Huber", "threshold"),
+    "loss.poisson": Schema("losses.Poisson"),
+    "loss.quantile": Schema("losses.Quantile", "quantile smoothing"),
     # Kernels
     "kernel.gaussian": Schema("kernels.Gaussian", _KERNEL),
     "kernel.laplacian": Schema("kernels.Laplacian", f"{_KERNEL} p"),
@@ -75,8 +93,8 @@ SCHEMAS = {
     "centers.pivoted_cholesky": Schema("centers.PivotedCholesky", "count"),
     "centers.k_means": Schema("centers.KMeans", "count"),
     # Uncertainty
-    "posterior": Schema("problems.posterior.Posterior", "penalty signal noise shares spectrum directions"),
-    "calibration": Schema("selection.calibration.Calibration", "knots slopes mixing"),
+    "posterior": Schema("uncertainty.posterior.Posterior", "penalty signal noise shares spectrum directions"),
+    "calibration": Schema("uncertainty.calibration.Calibration", "knots slopes mixing"),
     # Results
     "result": Schema("solvers.Result", "solution status n_iter error solver precision path penalty"),
     "result.status": Schema("solvers.Status"),

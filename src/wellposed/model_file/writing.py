@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 
 from wellposed.kernels import as_kernel
 from wellposed.model_file.schemas import SCHEMAS, is_fitted_name, name_of
+from wellposed.parameters import on_host
 
 # These only steer a fit. One that is code or data, such as a scoring function, is stored as its default.
 _FIT_ONLY = ("validation", "scoring", "checkpoint")
@@ -49,7 +50,7 @@ def flatten(value: Any, arrays: Tensors, place: str = "model") -> Any:
     if hasattr(value, "to_numpy"):  # Centres may be a data frame.
         value = value.to_numpy()
     if hasattr(value, "__array__"):
-        return _flatten_array(np.asarray(value), arrays, place)
+        return _flatten_array(np.asarray(on_host(value)), arrays, place)
     if isinstance(value, np.random.RandomState):
         return {"type": "random_state", **each([("state", value.get_state())])}
     return _flatten_instance(value, arrays, place)

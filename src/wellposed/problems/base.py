@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from wellposed.data.columns import dots, squares
 from wellposed.data.rows import Array
 from wellposed.engines.base import LinearMap
 from wellposed.engines.cpu.symmetric import eigenpairs
+from wellposed.parameters import named_rng
 
 # A fit that is nearly perfect is judged as if it left this share of the data's energy unexplained.
 _LEAST_OBJECTIVE = 1e-8
@@ -36,7 +37,7 @@ class Resolvent(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Where an iteration begins."""
+    """The x at which an iteration begins, with its residual and the objective's value there."""
 
     x: Array
     residual: Array
@@ -72,6 +73,8 @@ class Problem(ABC):
     """Minimise ‖A f − g‖² + λ‖f‖² for each column of g, by solving (G + λ) x = rhs.
 
     In primal form x is f, G = A*A and rhs = A*g. In dual form f = A*x, G = A A* and rhs = g.
+
+    A problem never changes. Where a solver needs another origin or better arithmetic, it gets a new one.
     """
 
     dual: bool
@@ -126,12 +129,11 @@ class Problem(ABC):
 
     @property
     def layout(self) -> Array:
-        """What x's rows stand for, where rounding has a say in it. A saved x needs the same."""
+        """Indices of the retained centres, to which x's rows belong. A checkpoint must match them."""
         return np.empty(0, int)
 
-    def rng(self, purpose: int) -> np.random.Generator:
-        """A stream for each purpose, so that a resumed fit draws what the first one did."""
-        return np.random.default_rng([self.seed, purpose])
+    def rng(self, purpose: str) -> np.random.Generator:
+        return named_rng(self.seed, purpose)
 
     def misfit(self, x: Array, residual: Array) -> Array:
         """‖A f − g‖² for each column."""
@@ -155,12 +157,16 @@ class Problem(ABC):
         value = self.penalty * gained if self.dual else origin.objective - gained
         return np.maximum(value, _LEAST_OBJECTIVE * self.energy + np.finfo(float).tiny)
 
-    def preconditioner(self, rows: int, *, head_start: bool = False) -> LinearMap:
-        """An approximation of (G + λ)⁻¹, from this many rows of the data.
+    def preconditioned(self, rows: int, *, head_start: bool = False) -> tuple[Self, LinearMap]:
+        """The problem to iterate on, and an approximation of (G + λ)⁻¹ from this many rows of the data.
 
-        With `head_start`, the solution for those rows may become the origin.
+        With `head_start`, that problem's origin may be the solution for those rows.
         """
-        return np.copy
+        return self, np.copy
+
+    def refined(self, x: Array) -> tuple[Self, Array]:
+        """`residual`, and the problem to go on with, which has mended any rounding that the pass revealed."""
+        return self, self.residual(x)
 
     def rounding_excess(self, x: Array, precondition: LinearMap) -> Array:
         """How much rounding may add to the objective at x, unseen by the solver. Infinite if unknown."""
@@ -176,6 +182,6 @@ class Problem(ABC):
         """An automatic step size takes G's largest eigenvalue to be at least this."""
         return 0.0
 
-    def raise_precision(self) -> bool:
-        """Go on in better arithmetic, and say whether there was any."""
-        return False
+    def in_float64(self) -> Self:
+        """The same problem, with `apply` as accurate as `residual`."""
+        return self

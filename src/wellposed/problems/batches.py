@@ -8,15 +8,13 @@ import numpy as np
 from wellposed.data.columns import squares
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, blocks, row_width, slices
-from wellposed.engines.base import KernelMatrix
+from wellposed.engines.base import KernelMatrix, centering
 from wellposed.problems.base import Batches
 
 if TYPE_CHECKING:
     from wellposed.problems.exact import ExactProblem
     from wellposed.problems.nystrom import NystromProblem
 
-# A kernel matrix this small is held whole, because a batch of it costs less than a call to the engine.
-_HELD_ENTRIES = 2**23
 _FETCHED_ENTRIES = 2**24
 _BLOCK_ROWS = 2048
 
@@ -25,17 +23,13 @@ class ExactBatches(Batches):
     """Only a batch is ever prepared as centres, and all rows stream past it, so no copy of X is held."""
 
     def __init__(self, problem: "ExactProblem") -> None:
-        self.problem, self.n_rows = problem, problem.data.n_rows
+        self.problem, self.n_rows, self._held = problem, problem.data.n_rows, problem.small_matrix
         self._batch: tuple[Array, Points] | None = None
-        small = self.n_rows**2 <= min(_HELD_ENTRIES, problem.engine.memory // 32)
-        everything = np.arange(self.n_rows)
-        self._held = self._kernel(everything, everything) if small else None
-        shares = problem.roots**2
-        if problem.fit_intercept:
+        shares, everything = problem.roots**2, np.arange(self.n_rows)
+        if problem.fit_intercept and "kernel_mean" not in vars(problem):  # Found here, it needs no such copy.
             parts = [self._times(everything[rows], shares) for rows in slices(self.n_rows, _BLOCK_ROWS)]
-            problem.kernel_mean = np.concatenate(parts)[:, 0]
-        # Taking this from the rows and the columns of K centres it.
-        self._half_mean = problem.kernel_mean - problem.kernel_mean @ shares[:, 0] / 2
+            vars(problem)["kernel_mean"] = np.concatenate(parts)[:, 0]
+        self._half_mean = centering(problem.kernel_mean, shares[:, 0], keep_constant=False)
 
     def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
         problem, direction = self.problem, np.zeros_like(x)
@@ -102,7 +96,7 @@ class NystromBatches(Batches):
         assert self._fetched is not None
         problem, batch = self.problem, self._fetched[1].take(np.searchsorted(self._fetched[0], rows))
         C = problem.basis.coefficients(x)
-        matrix = problem.engine.matrix(problem.kernel, batch.X, problem.basis.centers, problem.precision)
+        matrix = problem.features.matrix(batch.X, problem.precision)
         sums = matrix.normal(C, -np.einsum("i,ij->j", problem.kernel_mean, C), batch.weights, batch.Y)
         decay = problem.penalty * len(rows) / self.n_rows
         return -problem.centered(sums, self.n_rows) - decay * x, sums.loss / self.n_rows
@@ -124,5 +118,5 @@ class NystromBatches(Batches):
 
     def _features(self, rows: Array) -> Array:
         problem, batch = self.problem, self.problem.scaled.take(rows)
-        K = problem.engine.matrix(problem.kernel, batch.X, problem.basis.centers).dense()
+        K = problem.features.matrix(batch.X).dense()
         return problem.basis.whiten((K - problem.kernel_mean).T) * np.sqrt(batch.row_weights() / self.n_rows)

@@ -1,40 +1,42 @@
 """Least squares with every row as a centre."""
 
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
-from wellposed.engines.base import Engine, KernelMatrix, LinearMap, Precision, Symmetric, weigh_gram
-from wellposed.kernels import Kernel
+from wellposed.engines.base import KernelMatrix, LinearMap, Precision, Symmetric, weigh_gram
 from wellposed.problems.base import Batches, Eigensystem
 from wellposed.problems.batches import ExactBatches
+from wellposed.problems.features import FeatureMap
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
 
 _PROBE_ROWS = 256
+_HELD_ENTRIES = 2**23
 
 
 class ExactProblem(LearningProblem):
     """The dual form, with G = P S K S P.
 
     S holds the square roots of the rows' shares of the weight. P projects out the constant function if
-    there is an intercept.
+    there is an intercept. The data must be in memory, with no row of zero weight.
     """
 
     dual = True
 
-    def __init__(
-        self, data: Dataset, kernel: Kernel, penalty: ArrayLike, engine: Engine, **options: Any
-    ) -> None:
-        data = (
-            data if data.weights is None and type(data.X) is type(data.Y) is np.ndarray else data.in_memory()
-        )
-        super().__init__(data, kernel, data.X, penalty, engine, **options)
-        self.roots = np.sqrt(data.row_weights() / data.moments.total_weight)[:, None]
+    @cached_property
+    def roots(self) -> Array:
+        return np.sqrt(self.data.row_weights() / self.data.moments.total_weight)[:, None]
+
+    @cached_property
+    def small_matrix(self) -> Array | None:
+        """K whole, if it is so small that a batch of it costs less than a call to the engine."""
+        if self.data.n_rows**2 > min(_HELD_ENTRIES, self.engine.host.memory // 32):
+            return None
+        return self._new_matrix(self.precision, 0).dense().astype(float, copy=False)
 
     @cached_property
     def rhs(self) -> Array:
@@ -59,17 +61,12 @@ class ExactProblem(LearningProblem):
     def _apply(self, matrix: KernelMatrix, V: Array) -> Array:
         return self.project(self.roots * matrix.product(self.roots * self.project(V)))
 
-    def dense(self, *, keep_constant: bool = False) -> Array:
-        """G, on the host. `keep_constant` gives the constant function, which no rhs has, an eigenvalue."""
-        G = self._new_matrix(np.float64, 0).dense()
-        shares = self.roots[:, 0] ** 2
-        self.kernel_mean = weigh_gram(G, shares, centered=self.fit_intercept, keep_constant=keep_constant)
-        return G
-
     def _system(self) -> tuple[Symmetric, Array]:
         # The constant keeps its eigenvalue, so that rounding error is judged beside K before centring.
-        shares = self.roots[:, 0] ** 2
-        G, self.kernel_mean = self.engine.gram(self.kernel, self.centers, shares, centered=self.fit_intercept)
+        G, mean = self.engine.gram(
+            self.kernel, self.centers, self.roots[:, 0] ** 2, centered=self.fit_intercept
+        )
+        vars(self).setdefault("kernel_mean", mean)  # Caching it spares a pass.
         return G, self.rhs
 
     @property
@@ -78,34 +75,34 @@ class ExactProblem(LearningProblem):
         return 1e-6 * self.mean_diagonal
 
     def eigensystem(self, least: float = 0.0) -> Eigensystem:
-        return Eigensystem.of(self.dense(), self.rhs, least)
+        G = self._new_matrix(np.float64, 0).dense()
+        mean = weigh_gram(G, self.roots[:, 0] ** 2, centered=self.fit_intercept, keep_constant=False)
+        vars(self).setdefault("kernel_mean", mean)
+        return Eigensystem.of(G, self.rhs, least)
 
     def batches(self) -> Batches:
         return ExactBatches(self)
 
-    def preconditioner(self, rows: int, *, head_start: bool = False) -> LinearMap:
+    def preconditioned(self, rows: int, *, head_start: bool = False) -> tuple[Self, LinearMap]:
         """The inverse of a Nyström approximation of G, by Woodbury's identity. It stores nothing n × rows."""
-        landmarks = self.data.sample(max(rows, 1), self.rng(1)).X[:]
-        basis = self.engine.basis(self.kernel, landmarks)
+        landmarks = self.data.sample(max(rows, 1), self.rng("preconditioner")).X[:]
+        features = FeatureMap(self.kernel, landmarks, self.engine, exact=False)
         # The captured part of the spectrum is moved in among the part that the landmarks miss.
         probe = self._probe()
-        features = basis.whiten(self.engine.matrix(self.kernel, probe, basis.centers).dense().T)
-        diagonal = self.kernel.diagonal(probe).mean()
-        missed = max(0.0, diagonal - np.mean(np.sum(features**2, axis=0)))
-        level = self.typical_penalty + missed / self.data.n_rows + 1e-11 * (diagonal or 1.0)
-        inputs = Dataset(self.data.X, np.zeros((self.data.n_rows, 1)), self.data.weights)
-        covariance = basis.covariance(inputs, np.float64, centered=self.fit_intercept, allowance=level / 10)
+        left = self.kernel.diagonal(probe.X) - np.sum(features.transform(probe.X) ** 2, axis=1)
+        missed = max(0.0, np.average(left, weights=probe.row_weights()))
+        level = self.typical_penalty + missed / self.data.n_rows + 1e-11 * (self.mean_diagonal or 1.0)
+        inputs = Dataset.unlabeled(self.data.X, self.data.weights)
+        covariance = features.moments(inputs, np.float64, centered=self.fit_intercept, allowance=level / 10)
         inverse = covariance.matrix.inverse(level)
-        matrix = self.engine.matrix(
-            self.kernel, self.data.X, basis.centers, cache_bytes=self.cache_bytes // 2
-        )
+        basis, matrix = features.basis, features.matrix(self.data.X, cache_bytes=self.cache_bytes // 2)
 
         def precondition(R: Array) -> Array:
             R = self.project(R)
             C = basis.coefficients(inverse(basis.whiten(matrix.adjoint(self.roots * R))))
             return (R - self.project(self.roots * matrix.product(C))) / level
 
-        return precondition
+        return self, precondition
 
     def model(self, x: Array) -> Model:
         coefficients = self.roots * self.project(x) * self.scale
@@ -118,17 +115,17 @@ class ExactProblem(LearningProblem):
     def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix:
         return self.engine.matrix(self.kernel, self.centers, self.centers, precision, cache_bytes=cache_bytes)
 
-    def _probe(self) -> Any:
-        return self.data.sample(_PROBE_ROWS, self.rng(2)).X[:]
+    def _probe(self) -> Dataset:
+        return self.data.sample(_PROBE_ROWS, self.rng("probe")).in_memory()
 
     def _product_error(self, x: Array) -> Array:
         """The squared norm of what float32 adds to G x."""
-        rough, exact = self._both_products(self._probe(), self.centers, self.roots * self.project(x))
+        rough, exact = self._both_products(self._probe().X, self.centers, self.roots * self.project(x))
         return np.mean((rough - exact) ** 2, axis=0)
 
-    def _float32_resolves(self) -> bool:
-        x = self.rng(3).standard_normal((self.data.n_rows, 1))
-        return bool(np.sqrt(self._product_error(x / np.linalg.norm(x))[0]) < 0.02 * self.resolution)
+    def float32_resolves(self, eigenvalue: float) -> bool:
+        x = self.rng("direction").standard_normal((self.data.n_rows, 1))
+        return bool(np.sqrt(self._product_error(x / np.linalg.norm(x))[0]) < 0.02 * eigenvalue)
 
     def rounding_excess(self, x: Array, precondition: LinearMap) -> Array:
         return (

@@ -1,28 +1,34 @@
 """What the exact and the Nyström problem share: scaled data, and the choice of arithmetic."""
 
+import copy
 from abc import abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgWarning
 
 from wellposed.alerts import warn
-from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points
+from wellposed.data.dataset import Dataset, Moments
+from wellposed.data.rows import Array, Mapped, Points
 from wellposed.engines.base import Engine, KernelMatrix, Precision, Symmetric
 from wellposed.engines.cpu.engine import COMPILE_ENTRIES
 from wellposed.kernels import Kernel
-from wellposed.kernels.terms import FormulaKernel
 from wellposed.problems.base import Problem, Resolvent
 from wellposed.problems.model import Model, multiply
+from wellposed.problems.precision import CHECKED, PrecisionPolicy
 
 
 def direct_allowance(tol: float | None) -> float:
-    """It bounds the solution's error, in the units of `tol`. None asks for all the digits."""
+    """The rounding error that a direct solve may leave in G, as a share of the penalty.
+
+    It bounds the solution's error in the units of `tol`. None asks for all the digits.
+    """
     return 1e-9 if tol is None else min(tol / 10, 1e-4)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class LearningProblem(Problem):
     """Minimise Σ wᵢ (f(xᵢ) − yᵢ)² / Σ wᵢ + λ‖f‖² over the span of some centres, plus any intercept.
 
@@ -30,59 +36,95 @@ class LearningProblem(Problem):
     affects neither its arithmetic nor its stopping.
     """
 
-    def __init__(
-        self,
-        data: Dataset,
-        kernel: Kernel,
-        centers: Points,
-        penalty: ArrayLike,
-        engine: Engine,
-        *,
-        fit_intercept: bool = True,
-        precision: str = "auto",
-        seed: int = 0,
-    ) -> None:
-        self.data, self.kernel, self.centers, self.engine = data, kernel, centers, engine
-        self.penalty = np.broadcast_to(np.asarray(penalty, dtype=float), data.n_outputs)
-        self.fit_intercept, self.allowed_precision, self.seed = fit_intercept, precision, seed
-        _, mean, variance = data.moments
-        self.offset = mean if fit_intercept else np.zeros_like(mean)
-        size = np.hypot(np.sqrt(variance), mean - self.offset)
-        self.scale = np.where(size > 0, size, 1.0)
-        self._energy = (size > 0).astype(float)
-        # The least eigenvalue of G that shapes the answer. An early-stopped solver may set its own.
-        self.resolution = float(self.penalty.min())
-        # The rounding error that a direct solve may leave in G, as a share of the penalty.
-        self.direct_allowance = direct_allowance(None)
-        # Memory that the solver will hold, which K's cache must leave free.
-        self.reserved_bytes = 0
-        engine.expect(data.n_rows * centers.shape[0])
+    data: Dataset
+    kernel: Kernel
+    centers: Points
+    penalty: Array
+    engine: Engine
+    fit_intercept: bool = True
+    policy: PrecisionPolicy = CHECKED
+    seed: int = 0
+    precision: Precision = np.float64  # Of the kernel values in `apply`.
+    allowance: float = direct_allowance(None)
+    reserved_bytes: int = 0  # What the solver will hold, which K's cache must leave free.
 
-    @property
+    def __post_init__(self) -> None:
+        self.engine.expect(self.data.n_rows * self.centers.shape[0])
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for some attributes, which shares all that has been computed so far."""
+        other = copy.copy(self)
+        if "precision" in changes:
+            vars(other).pop("matrix", None)
+        vars(other).update(changes)
+        return other
+
+    @cached_property
+    def offset(self) -> Array:
+        return self.data.moments.mean * self.fit_intercept
+
+    @cached_property
+    def _target_size(self) -> Array:
+        _, mean, variance = self.data.moments
+        return np.hypot(np.sqrt(variance), mean - self.offset)
+
+    @cached_property
+    def scale(self) -> Array:
+        return np.where(self._target_size > 0, self._target_size, 1.0)
+
+    @cached_property
     def energy(self) -> Array:
-        return self._energy
+        return (self._target_size > 0).astype(float)
+
+    @cached_property
+    def scaled(self) -> Dataset:
+        """The data as the solver sees it. Its weights have a mean of 1."""
+        # No closure holds `self`, so that the factors are freed as soon as the problem is.
+        data, offset, scale = self.data, self.offset, self.scale
+        mean_weight = data.moments.total_weight / data.n_rows
+        weights = (
+            None if data.weights is None else Mapped(lambda w: w.astype(float) / mean_weight, data.weights)
+        )
+        scaled = Dataset(data.X, Mapped(lambda Y: (Y - offset) / scale, data.Y), weights)
+        # They are known without another pass over the targets.
+        _, mean, variance = data.moments
+        vars(scaled)["moments"] = Moments(float(data.n_rows), (mean - offset) / scale, variance / scale**2)
+        return scaled
 
     @property
     def typical_penalty(self) -> float:
         """One penalty for a preconditioner that serves all outputs."""
         return float(np.sqrt(self.penalty.min() * self.penalty.max()))
 
-    @cached_property
-    def precision(self) -> Precision:
-        """The arithmetic of products with K."""
-        asked = self.allowed_precision == "float32"
-        large = self.data.n_rows * self.centers.shape[0] > COMPILE_ENTRIES
-        gains = large and self.engine.gains_from_float32(self.kernel, self.centers)
-        if self.allowed_precision == "float64" or not (asked or gains):
-            return np.float64
-        if self.kernel.suits_float32(self.centers) and self._float32_resolves():
-            return np.float32
-        if asked and isinstance(self.kernel, FormulaKernel):
+    def in_fastest_precision(self, ignored: float = 0.0) -> Self:
+        """The problem in float32, if the policy allows it and a probe shows that it resolves the penalty.
+
+        `ignored` is the size of the eigenvalues that the solver will not reach, whatever the penalty.
+        """
+        insists, large = (
+            self.policy.insists_on_float32,
+            self.data.n_rows * self.centers.shape[0] > COMPILE_ENTRIES,
+        )
+        gains = (
+            large and self.policy.allows_float32 and self.engine.gains_from_float32(self.kernel, self.centers)
+        )
+        if not (insists or gains):
+            return self
+        if self.kernel.suits_float32(self.centers) and self.float32_resolves(self.penalty.min() + ignored):
+            return self.replace(precision=np.float32)
+        if insists and self.kernel.has_formula:
             warn(
                 "float32 cannot resolve this kernel at this penalty, so the fit runs in float64.",
                 LinAlgWarning,
             )
-        return np.float64
+        return self
+
+    def in_float64(self) -> Self:
+        return self.replace(precision=np.float64) if self.refines else self
+
+    @property
+    def refines(self) -> bool:
+        return self.precision is np.float32 and not self.policy.insists_on_float32
 
     @property
     def cache_bytes(self) -> int:
@@ -97,36 +139,25 @@ class LearningProblem(Problem):
         """K in float64, unless the user has asked for float32."""
         return self._new_matrix(np.float64, 0) if self.refines else self.matrix
 
-    @property
-    def refines(self) -> bool:
-        return self.precision is np.float32 and self.allowed_precision == "auto"
-
-    def raise_precision(self) -> bool:
-        if not self.refines:
-            return False
-        self.precision = np.float64
-        vars(self).pop("matrix", None)
-        return True
-
     @cached_property
     def mean_diagonal(self) -> float:
-        """The typical k(x, x), which is the sum of G's eigenvalues before centring."""
-        return float(self.kernel.diagonal(self.data.sample(256, self.rng(9)).in_memory().X).mean())
+        """The mean k(x, x), which is the sum of G's eigenvalues before centring."""
+        sample = self.data.sample(256, self.rng("diagonal")).in_memory()
+        return float(np.average(self.kernel.diagonal(sample.X), weights=sample.row_weights()))
 
-    def raise_negligible_penalty(self) -> None:
-        """Give Tikhonov's method the least penalty that keeps it from fitting rounding error."""
+    def with_resolvable_penalty(self) -> Self:
+        """The problem with at least the penalty that keeps Tikhonov's method from fitting rounding error."""
         diagonal = np.sort(self.kernel.diagonal(self.centers[:: 1 + self.centers.shape[0] // 32]))
         size = float(diagonal[len(diagonal) // 2])
         if self.penalty.min() >= (least := 1e-13 * size):
-            return
+            return self
         if np.any((self.penalty > 1e-12) & (self.penalty < least)):
             warn(
                 f"Beside kernel values of {size:.0e} the penalty is lost in rounding, and is raised to "
                 f"{least:.0e}. Centre and scale the features.",
                 LinAlgWarning,
             )
-        self.penalty = np.maximum(self.penalty, least)
-        self.resolution = float(self.penalty.min())
+        return self.replace(penalty=np.maximum(self.penalty, least))
 
     def resolvent(self) -> Resolvent:
         """By Cholesky's method, if one penalty stands well above rounding."""
@@ -145,9 +176,14 @@ class LearningProblem(Problem):
         return (1e-14 if self.dual else 1e-24) * self.mean_diagonal
 
     def rounding(self, largest: Array) -> Array:
-        """Centring takes away most of a wide kernel, and none of its error."""
+        """Centring cancels most of a wide kernel's values, which magnifies their relative error."""
         lost = np.divide(self.mean_diagonal, largest, out=np.ones_like(largest), where=largest > 0)
         return (1e-7 if self.precision is np.float32 else 1e-14) * np.maximum(1.0, lost)
+
+    def can_start_from(self, model: Model) -> bool:
+        """Whether a model has this kernel, and as many features and outputs."""
+        shapes = (model.centers.shape[1], len(model.intercept))
+        return model.kernel == self.kernel and shapes == (self.data.n_features, self.data.n_outputs)
 
     @abstractmethod
     def model(self, x: Array) -> Model:
@@ -158,15 +194,15 @@ class LearningProblem(Problem):
         """The x that stands for a model with this kernel, or None if there is none."""
 
     @abstractmethod
+    def float32_resolves(self, eigenvalue: float) -> bool:
+        """Whether float32's error in G is small beside this eigenvalue, as measured on a few rows."""
+
+    @abstractmethod
     def _system(self) -> tuple[Symmetric, Array]:
         """G in float64, to be factorized with the penalty, and rhs."""
 
     @abstractmethod
     def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix: ...
-
-    @abstractmethod
-    def _float32_resolves(self) -> bool:
-        """Whether float32's error in G is small beside `resolution`, as measured on a few rows."""
 
     def _both_products(self, X: Points, Z: Points, V: Array) -> tuple[Array, Array]:
         """K V for some rows in float32, and in float64."""

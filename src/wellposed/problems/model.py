@@ -10,12 +10,11 @@ from wellposed.data.rows import Array, Points, Rows, blocks, row_width, slices
 from wellposed.engines.base import Engine, Precision
 from wellposed.kernels import Kernel
 from wellposed.kernels.forms import AnchoredForm, Form
+from wellposed.problems.precision import CHECKED, PrecisionPolicy
 
 # Below this many multiply-adds, an engine's threads and packing cost more than they save.
 _TINY_WORK = 2**21
 _LARGE_WORK = 2**31
-# A large batch is predicted in float32 if no probed row moves by more than this share of their spread.
-_FLOAT32_TOLERANCE = {"auto": 1e-5, "float32": 1e-2}
 _PROBE_ROWS = 256
 _PREPARED_VALUES = 2**24
 
@@ -29,12 +28,12 @@ class Model:
     coefficients: Array
     intercept: Array
 
-    def predict(self, X: Rows, engine: Engine, precision: str = "auto") -> Array:
+    def predict(self, X: Rows, engine: Engine, policy: PrecisionPolicy = CHECKED) -> Array:
         work = X.shape[0] * len(self.coefficients) * (20 + row_width(X))
         if work <= _TINY_WORK and self._anchored:
             return self._anchored.evaluate(X[:]) @ self.coefficients + self.intercept
-        worth_probing = precision != "float64" and work > _LARGE_WORK and X.shape[0] > 16 * _PROBE_ROWS
-        fast = worth_probing and self._float32_suffices(X, engine, _FLOAT32_TOLERANCE[precision])
+        worth_probing = policy.allows_float32 and work > _LARGE_WORK and X.shape[0] > 16 * _PROBE_ROWS
+        fast = worth_probing and self._float32_suffices(X, engine, policy.prediction_tolerance)
         predictions = self._product(X, engine, np.float32 if fast else np.float64)
         predictions += self.intercept
         return predictions

@@ -3,6 +3,8 @@
 The idea of delaying the projection on the centres is that of Abedsoltan, Ma, Pandit and Belkin.
 """
 
+from typing import Self, TypeVar
+
 import numpy as np
 
 from wellposed.data.columns import squares
@@ -11,18 +13,23 @@ from wellposed.data.rows import Array, blocks
 from wellposed.problems.exact import ExactProblem
 from wellposed.problems.model import Model
 from wellposed.problems.nystrom import NystromProblem
+from wellposed.problems.precision import FLOAT32, FLOAT64
 
 _LEAST_CHUNK_ROWS = 512
+_POLICIES = {np.float32: FLOAT32, np.float64: FLOAT64}
+
+Exact = TypeVar("Exact", bound=ExactProblem)
 
 
 class Interpolation(ExactProblem):
-    """Reproduce a function's values at the centres. The function can change, and the operator stays."""
+    """Reproduce a function's values at the centres. One operator serves many functions."""
 
-    def aim_at(self, model: Model, rng: np.random.Generator) -> None:
-        values = model.predict(self.centers, self.engine, np.dtype(self.precision).name)
-        self.offset, self.seed = values.mean(axis=0) * self.fit_intercept, int(rng.integers(2**31))
-        self.rhs = self.roots * (values - self.offset)
-        self._energy = squares(self.rhs)
+    def aimed_at(self, model: Model, rng: np.random.Generator) -> Self:
+        values = model.predict(self.centers, self.engine, _POLICIES[self.precision])
+        offset = values.mean(axis=0) * self.fit_intercept
+        rhs = self.roots * (values - offset)
+        targets = {"offset": offset, "scale": np.ones(len(offset)), "rhs": rhs, "energy": squares(rhs)}
+        return self.replace(**targets, seed=int(rng.integers(2**31)))
 
 
 class ProjectedProblem(NystromProblem):
@@ -60,21 +67,16 @@ class ProjectedProblem(NystromProblem):
         """The problem of fitting what x leaves of these rows, and their part of its misfit."""
         chunk = self.scaled.take(rows)
         fitted = Model(self.kernel, self.centers, x[:-1], x[-1])
-        errors = chunk.targets() - fitted.predict(chunk.X, self.engine, np.dtype(self.precision).name)
+        errors = chunk.targets() - fitted.predict(chunk.X, self.engine, _POLICIES[self.precision])
         problem = self._exact(ExactProblem, Dataset(chunk.X, errors, chunk.weights), int(rng.integers(2**31)))
         return problem, chunk.row_weights() @ errors**2 / self.data.n_rows
 
     def interpolation(self) -> Interpolation:
-        problem = self._exact(Interpolation, Dataset(self.centers, self.zeros()[:-1]), self.seed)
-        assert isinstance(problem, Interpolation)
-        return problem
+        return self._exact(Interpolation, Dataset(self.centers, self.zeros()[:-1]), self.seed)
 
-    def _exact(self, kind: type[ExactProblem], data: Dataset, seed: int) -> ExactProblem:
-        problem = kind(data, self.kernel, 0.0, self.engine, fit_intercept=self.fit_intercept, seed=seed)
-        problem.precision = self.precision
-        return problem
+    def _exact(self, kind: type[Exact], data: Dataset, seed: int) -> Exact:
+        options = (self.fit_intercept, self.policy, seed, self.precision)
+        return kind(data, self.kernel, data.X, np.zeros(data.n_outputs), self.engine, *options)
 
-    def _float32_resolves(self) -> bool:
-        problem = ExactProblem(Dataset(self.centers, self.zeros()[:-1]), self.kernel, 0.0, self.engine)
-        problem.resolution = self.resolution
-        return problem._float32_resolves()
+    def float32_resolves(self, eigenvalue: float) -> bool:
+        return self.interpolation().float32_resolves(eigenvalue)

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from wellposed.data.columns import dots
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Mapped
-from wellposed.engines.base import KernelMatrix, LinearMap, Pullback
+from wellposed.engines.base import KernelMatrix, LinearMap, Precision, Pullback
 from wellposed.losses import Loss
 from wellposed.problems import links
 from wellposed.problems.model import Model
-from wellposed.problems.nystrom import NystromProblem
+from wellposed.problems.nystrom import NystromProblem, shrinkage
 
 # The share of a preconditioner's rows that are drawn without regard to curvature. Where the curvature is
 # small beside its mean, it may still be large beside the penalty.
@@ -50,6 +50,13 @@ class SmoothProblem:
     def with_penalty(self, penalty: ArrayLike) -> "SmoothProblem":
         """The same problem with another λ. It shares the basis and K, and so costs nothing."""
         return replace(self, penalty=np.full(self.penalty.shape, penalty, dtype=float))
+
+    def in_float64(self) -> "SmoothProblem":
+        return replace(self, squares=self.squares.in_float64())
+
+    @property
+    def precision(self) -> Precision:
+        return self.squares.precision
 
     @property
     def layout(self) -> Array:
@@ -97,7 +104,7 @@ class SmoothProblem:
         matrix, weights, unit = squares.matrix, squares.scaled.weights, self._unit
         kept = by_row = None
         # Keeping each row's curvature, if there is room, makes a product twice as fast or more.
-        if squares.engine.holds(squares.reserved_bytes + 128 * data.n_rows * x.shape[1]):
+        if squares.engine.host.holds(squares.reserved_bytes + 128 * data.n_rows * x.shape[1]):
             F, Y = self._values(matrix, x), data.targets()
             slopes = loss.slope(F, Y)
             expected = slopes * (links.KEPT_SLOPE if warm else 0.0)
@@ -127,8 +134,8 @@ class SmoothProblem:
         def preconditioner(rows: int) -> LinearMap:
             if kept is not None:
                 return self._preconditioner(data, curvatures, rows)
-            pool = data.sample(8 * rows, squares.rng(22)).in_memory()
-            F = self._values(squares.engine.matrix(squares.kernel, pool.X, squares.basis.centers), x)
+            pool = data.sample(8 * rows, squares.rng("pool")).in_memory()
+            F = self._values(squares.features.matrix(pool.X), x)
             return self._preconditioner(pool, links.plain_curvature(loss, F, pool.targets()), rows)
 
         return Hessian(multiply, preconditioner, by_row)
@@ -144,12 +151,9 @@ class SmoothProblem:
 
     def model(self, x: Array) -> Model:
         """The function that x stands for, before the loss's inverse link."""
-        squares = self.squares
-        coefficients = np.zeros((squares.centers.shape[0], x.shape[1]))
-        coefficients[squares.basis.kept] = squares.basis.coefficients(x[:-1])
         # A shift of all the classes' scores changes nothing.
         intercept = x[-1] - x[-1].mean() * (x.shape[1] > self.n_parts)
-        return Model(squares.kernel, squares.centers, coefficients, intercept)
+        return self.squares.features.model(x[:-1], intercept)
 
     def _preconditioner(self, pool: Dataset, curvatures: Array, rows: int) -> LinearMap:
         """One for each output if they are curved at different rows and there is room, or else one for all."""
@@ -172,13 +176,11 @@ class SmoothProblem:
         weights = pool.row_weights() / pool.moments.total_weight
         chances = _chances(weights * curvatures, (1 - _EVEN_SHARE) * rows) + _EVEN_SHARE * rows * weights
         chances = np.minimum(chances, 1) if rows < pool.n_rows else np.sign(weights)
-        drawn = np.flatnonzero(squares.rng(21).random(pool.n_rows) < chances)
-        sample = Dataset(
-            pool.X[drawn], np.zeros((len(drawn), 1)), (weights * curvatures)[drawn] / chances[drawn]
-        )
-        covariance = squares.basis.covariance(sample, squares.precision, centered=squares.fit_intercept)
+        drawn = np.flatnonzero(squares.rng("preconditioner").random(pool.n_rows) < chances)
+        sample = Dataset.unlabeled(pool.X[drawn], (weights * curvatures)[drawn] / chances[drawn])
+        covariance = squares.features.moments(sample, squares.precision, centered=squares.fit_intercept)
         # A sample misses rare rows, which matter most where the variance is small. Ridge stands in.
-        unseen = size / (size + rows) * max(0.0, 1 - rows / squares.data.n_rows)
+        unseen = shrinkage(size, rows, squares.data.n_rows)
         extra = min(1.5 * unseen * np.quantile(covariance.matrix.diagonal(), 0.25), 20 * ridge)
         inverse, mean = covariance.matrix.inverse(ridge + max(extra, 0.0)), covariance.mean
 

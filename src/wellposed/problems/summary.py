@@ -10,6 +10,7 @@ from wellposed.data.rows import Array, Mapped
 from wellposed.engines.base import Basis, Engine
 from wellposed.kernels import Kernel
 from wellposed.problems.model import Model
+from wellposed.problems.precision import FLOAT64
 
 _SIGN_FLIPS = 4  # Copies of the residuals with random signs, which measure their noise.
 # Where the rows vary this many times more than their sample, a regression on it is not trusted.
@@ -122,7 +123,7 @@ class Carrier:
         """Side by side: the summary's fit to the sample, its residuals, and those with random signs."""
         penalties = np.full(self.sample.n_outputs, self.penalty)
         model = self.summary.solve(self.like, penalties, self.basis, engine)
-        fitted = model.predict(self.sample.X, engine, "float64")
+        fitted = model.predict(self.sample.X, engine, FLOAT64)
         residuals = self.sample.targets() - fitted
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_SIGN_FLIPS, self.sample.n_rows, 1))
         return np.hstack([fitted, residuals, *(signs * residuals)])

@@ -13,11 +13,11 @@ from wellposed.data.rows import Array, Points, as_points, densify, row_width
 from wellposed.engines.base import Engine
 from wellposed.kernels import Kernel
 from wellposed.kernels.terms import FormulaKernel
-from wellposed.parameters import Parameters, check_count, is_auto
+from wellposed.parameters import Parameters, check_count, given
 from wellposed.problems.model import Model
-from wellposed.problems.posterior import Posterior, Variance
 from wellposed.selection.copies import first_copies
 from wellposed.selection.scales import feature_scales
+from wellposed.uncertainty.posterior import Posterior, Variance
 
 _PILOT_ROWS = 2048
 _PROPOSALS = 128
@@ -25,7 +25,7 @@ _LLOYD_STEPS = 10
 _EVERYWHERE = 0.25  # Of the mean error, added to that of each row.
 
 
-class Request(NamedTuple):
+class CenterRequest(NamedTuple):
     n_centers: int
     kernel: Kernel
     penalty: float
@@ -40,11 +40,10 @@ class Selector(Parameters, ABC):
     count: int | str = "auto"
 
     def check(self) -> None:
-        if not is_auto(self.count):
-            check_count("count", self.count)
+        check_count("count", given(self.count, 1))
 
     @abstractmethod
-    def select(self, data: Dataset, request: Request) -> Points: ...
+    def select(self, data: Dataset, request: CenterRequest) -> Points: ...
 
 
 @dataclass(eq=False, repr=False)
@@ -52,24 +51,24 @@ class _AmongSample(Selector):
     # The rows that it chooses among, for each centre.
     choices: ClassVar[int] = 10
 
-    def select(self, data: Dataset, request: Request) -> Points:
+    def select(self, data: Dataset, request: CenterRequest) -> Points:
         count = request.n_centers
         size = max(2 * count, min(max(self.choices * count, 10_000), self._most_rows(data, request)))
         pool = _merged(data.sample(size, request.rng).in_memory())
         return pool.X if pool.n_rows <= count else self._choose(pool, request)
 
-    def _most_rows(self, data: Dataset, request: Request) -> int:
-        return request.engine.memory // (64 * row_width(data.X))
+    def _most_rows(self, data: Dataset, request: CenterRequest) -> int:
+        return request.engine.host.memory // (64 * row_width(data.X))
 
     @abstractmethod
-    def _choose(self, pool: Dataset, request: Request) -> Points: ...
+    def _choose(self, pool: Dataset, request: CenterRequest) -> Points: ...
 
 
 @dataclass(eq=False, repr=False)
 class Uniform(Selector):
     """Rows drawn in proportion to their weight, evenly through the data."""
 
-    def select(self, data: Dataset, request: Request) -> Points:
+    def select(self, data: Dataset, request: CenterRequest) -> Points:
         return uniform_centers(data, request.n_centers, request.rng)
 
 
@@ -77,7 +76,7 @@ class Uniform(Selector):
 class LeverageScores(_AmongSample):
     """Rows drawn by approximate ridge leverage score, which is their variance given a uniform sample."""
 
-    def _choose(self, pool: Dataset, request: Request) -> Points:
+    def _choose(self, pool: Dataset, request: CenterRequest) -> Points:
         count, kernel, penalty, engine, rng = request
         pilot = uniform_centers(pool, min(count, _PILOT_ROWS), rng)
         # A small sample resolves no more directions than it has rows, so its penalty is no less than
@@ -99,10 +98,10 @@ class PivotedCholesky(_AmongSample):
 
     choices: ClassVar[int] = 5
 
-    def _most_rows(self, data: Dataset, request: Request) -> int:
-        return min(super()._most_rows(data, request), request.engine.memory // (16 * request.n_centers))
+    def _most_rows(self, data: Dataset, request: CenterRequest) -> int:
+        return min(super()._most_rows(data, request), request.engine.host.memory // (16 * request.n_centers))
 
-    def _choose(self, pool: Dataset, request: Request) -> Points:
+    def _choose(self, pool: Dataset, request: CenterRequest) -> Points:
         count, kernel, _, engine, rng = request
         X, weights = pool.X, pool.row_weights()
         left = kernel.diagonal(X)
@@ -138,7 +137,7 @@ def _thin(gram: Array, floor: Array, most: int, rng: np.random.Generator) -> tup
 class KMeans(_AmongSample):
     """The means of clusters, which are found in the kernel's own scaling of the features."""
 
-    def _choose(self, pool: Dataset, request: Request) -> Points:
+    def _choose(self, pool: Dataset, request: CenterRequest) -> Points:
         from sklearn import cluster
 
         count, kernel, _, engine, rng = request
@@ -148,7 +147,7 @@ class KMeans(_AmongSample):
             points = pool.X[:].astype(float)
         if sparse.issparse(points):
             points = sparse.csr_matrix(points[:, np.unique(points.indices)])
-        if 16 * count * points.shape[1] > max(2**20, engine.memory):
+        if 16 * count * points.shape[1] > max(2**20, engine.host.memory):
             raise MemoryError(f"{count:,} means of {points.shape[1]:,} features do not fit in memory.")
         weights = pool.row_weights()
         start = densify(points[_draw_distinct(weights, count, rng)])
@@ -166,7 +165,7 @@ class Residuals(_AmongSample):
     model: Model = field(kw_only=True)
     errors: Callable[[Array, Array], Array] = field(kw_only=True)  # From predictions and targets.
 
-    def _choose(self, pool: Dataset, request: Request) -> Points:
+    def _choose(self, pool: Dataset, request: CenterRequest) -> Points:
         predictions = self.model.predict(pool.X, request.engine)
         sizes = np.linalg.norm(self.errors(predictions, pool.targets()), axis=1)
         # Some centres go everywhere, to keep what the smaller fit got right.
@@ -188,7 +187,7 @@ def _draw_distinct(mass: Array, count: int, rng: np.random.Generator) -> Array:
 
 def uniform_centers(data: Dataset, count: int, rng: np.random.Generator) -> Points:
     """`count` different rows, drawn by weight and evenly through the data. Fewer if it has too few."""
-    inputs = Dataset(data.X, np.broadcast_to(0.0, (data.n_rows, 1)), data.weights)
+    inputs = Dataset.unlabeled(data.X, data.weights)
     for size in (count, count + count // 8, 2 * count, 10 * count):
         pool = _merged(inputs.sample(size, rng).in_memory())
         if pool.n_rows >= count or size >= data.n_rows:

@@ -12,8 +12,9 @@ from wellposed.kernels import Kernel
 from wellposed.parameters import is_auto
 from wellposed.selection.copies import merge_copies
 from wellposed.selection.descent import FEW_ROWS
+from wellposed.selection.extremes import without_extreme_rows
+from wellposed.selection.request import Request
 from wellposed.selection.scales import feature_scales
-from wellposed.selection.settings import Settings
 from wellposed.selection.trials import centered_gram
 from wellposed.selection.validation import Folds, splits
 
@@ -28,18 +29,18 @@ _MOST_DESCENT_OUTPUTS = 64
 class Sample:
     """At most `size` of the `n_rows` rows that have any weight, in memory, and their scales."""
 
-    def __init__(self, settings: Settings, data: Dataset, n_rows: int, size: int) -> None:
-        self._settings, self._data, self._size = settings, data, size
-        self.rng = np.random.default_rng([settings.seed, 12])
+    def __init__(self, request: Request, data: Dataset, n_rows: int, size: int) -> None:
+        self._request, self._data, self._size = request, data, size
+        self.rng = np.random.default_rng([request.seed, 12])
         drawn = read_sample(data, size, self.rng)
         self.rows = merge_copies(drawn, size)
         self.is_small = self.rows.n_rows <= FEW_ROWS
         # Past a point, more rows only make the penalty too small to solve with, and change nothing else.
         self.effective_rows = self.rows.n_rows * min(n_rows / drawn.n_rows, 32)
-        spread = np.sqrt(self.rows.moments.variance)
-        self.units = np.ones(len(spread)) if settings.classifies else np.where(spread > 0, spread, 1.0)
+        spread = np.sqrt(self.for_least_squares(self.rows).moments.variance)
+        self.units = np.ones(len(spread)) if request.classifies else np.where(spread > 0, spread, 1.0)
         self.can_validate = self.rows.n_rows >= _LEAST_ROWS and bool(spread.any())
-        self.has_users_split = isinstance(settings.validation, Dataset | Folds)
+        self.has_users_split = isinstance(request.validation, Dataset | Folds)
         # Of each feature, unless the rows are sparse.
         self.median: Array | None = None
         self.spreads: Array | None = None
@@ -48,8 +49,8 @@ class Sample:
 
     @cached_property
     def splits(self) -> list[tuple[Dataset, Dataset]]:
-        """The rows to learn from and those to judge by, for each fold."""
-        validation, seed, n = self._settings.validation, self._settings.seed, self.rows.n_rows
+        """The rows to learn from and those to validate on, for each fold."""
+        validation, seed, n = self._request.validation, self._request.seed, self.rows.n_rows
         if self.has_users_split:
             pairs = splits(self._data, validation, seed, _MOST_FOLDS if self.is_small else 1)
             return [self._read_split(*pair) for pair in pairs]
@@ -64,9 +65,14 @@ class Sample:
         training = merge_copies(read_sample(training, self._size, self.rng), self._size)
         return training, read_sample(held_out, _MOST_HELD_OUT, self.rng)
 
+    def for_least_squares(self, rows: Dataset) -> Dataset:
+        """Some rows with the targets on which least squares stands in for the loss."""
+        loss = self._request.loss
+        return rows if loss.quadratic else Dataset(rows.X, loss.pseudo_targets(rows), rows.weights)
+
     def for_descent(self) -> Dataset:
         """Centred features and standardised targets, without the held-out rows if they can be spared."""
-        rows = self.rows if self.is_small else self.splits[-1][0]
+        rows = self.for_least_squares(self.rows if self.is_small else self.splits[-1][0])
         X = rows.X
         if self.median is not None:
             X = (X - self.median).astype(np.result_type(X[:1], np.float32))
@@ -84,7 +90,7 @@ class Sample:
 
 
 def read_sample(data: Dataset, count: int, rng: np.random.Generator) -> Dataset:
-    """At most `count` rows in memory."""
+    """At most `count` rows in memory. None has an extreme cell, which would decide every comparison."""
     if data.weights is not None and data.n_rows <= 4 * count:
         # Drawing by weight would repeat some rows and miss others, when nearly all are wanted.
         rows = np.flatnonzero(data.row_weights())
@@ -94,4 +100,4 @@ def read_sample(data: Dataset, count: int, rng: np.random.Generator) -> Dataset:
     else:
         sample = data.sample(count, rng).in_memory()
     X = densify(sample.X) if data.n_features <= _DENSE_ENOUGH else sample.X
-    return Dataset(X, sample.Y, None if data.weights is None else sample.weights)
+    return without_extreme_rows(Dataset(X, sample.Y, None if data.weights is None else sample.weights))

@@ -3,90 +3,120 @@
 import dataclasses
 import math
 import sys
+import time
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Points
 from wellposed.engines.base import Engine
 from wellposed.kernels import Kernel, Linear, Matern, builtin
+from wellposed.losses import Squared
 from wellposed.parameters import is_auto
-from wellposed.problems.posterior import MOST_LINEAR_FEATURES
-from wellposed.selection.centers import Request, Residuals, Selector, Uniform, axes, uniform_centers
+from wellposed.selection.centers import CenterRequest, Residuals, Selector, Uniform, axes, uniform_centers
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.families import Tournament
+from wellposed.selection.request import Request
 from wellposed.selection.samples import Sample, read_sample
 from wellposed.selection.scales import dot_kernels, scalings
-from wellposed.selection.settings import Settings
 from wellposed.selection.sizes import sample_rows
 from wellposed.selection.surface import Candidate
-from wellposed.selection.trials import Fold, HoldOut, LeaveOneOut, LogisticHoldOut, Trials
+from wellposed.selection.trials import Fold, HoldOut, LeaveOneOut, NewtonHoldOut, Trials
 from wellposed.selection.validator import WORTHWHILE, Score, Validator
+from wellposed.uncertainty.posterior import MOST_LINEAR_FEATURES
 
 _ROWS_PER_CENTER = 12
 _LEAST_SAMPLE = 10_000
 # A fit with M centres resolves about as much as an exact fit to this many times M rows.
 _RESOLVED_ROWS = 3
+_LEAST_FIRST_RIDGE = 0.01
 _DOT_FAMILIES = ("linear", "polynomial")
 
 
 @dataclasses.dataclass
 class Search:
-    """`count` centres are planned for the final fit, and trials have at most `trial_count`."""
+    """`count` centres are planned for the final fit, and trials have at most `trial_count`.
 
-    settings: Settings
+    Kernels are compared by least squares. `under_loss` then tunes the winner under any other loss.
+    """
+
+    request: Request
     data: Dataset
     engine: Engine
     n_rows: int  # Those with any weight.
     count: int
     trial_count: int
-    deadline: float
+    deadline: float  # For least squares.
 
     def __post_init__(self) -> None:
         size = sample_rows(self.data, max(_LEAST_SAMPLE, _ROWS_PER_CENTER * self.trial_count), self.engine)
-        self.sample = Sample(self.settings, self.data, self.n_rows, size)
+        self.sample = Sample(self.request, self.data, self.n_rows, size)
 
     @cached_property
     def given_ridge(self) -> float | None:
-        """Whatever the penalty is for the logistic loss, it says little about that for least squares."""
-        if is_auto(self.settings.penalty) or self.settings.loss == "logistic":
+        """The penalty of another loss says little about that of least squares."""
+        if self.request.penalty is None or not self.request.loss.quadratic:
             return None
-        return max(float(np.mean(self.settings.penalty)) * self.sample.effective_rows, 1e-9)
+        return max(float(np.mean(self.request.penalty)) * self.sample.effective_rows, 1e-9)
 
     def guess(self) -> Candidate:
         """The choice when there is too little to validate on."""
-        kernel, sample = self.settings.kernel, self.sample
-        if kernel in _DOT_FAMILIES:
+        kernel, sample = self.request.kernel, self.sample
+        if isinstance(kernel, str) and kernel in _DOT_FAMILIES:
             kernel = dot_kernels(kernel, sample.rows.X, sample.spreads)[0]
         elif isinstance(kernel, str):
             kernel = builtin.BY_NAME.get(kernel, Matern)(scalings(sample.rows.X, sample.spreads)[0])
         return Candidate(kernel, self.given_ridge or 0.01 * sample.size_of(kernel))
 
     def run(self) -> Score:
-        kernel, sample = self.settings.kernel, self.sample
+        kernel, sample = self.request.kernel, self.sample
         if isinstance(kernel, Kernel):
             return self._with_best_ridge(kernel)
         if kernel in _DOT_FAMILIES:
             scores = map(self._with_best_ridge, dot_kernels(kernel, sample.rows.X, sample.spreads))
             return min(scores, key=lambda score: score.error)
-        tournament = Tournament(self._descent(), self.validator, overlaps=sample.is_small, tell=self._tell)
+        tournament = Tournament(self._descent, self.validator, overlaps=sample.is_small, tell=self._tell)
         best = tournament.run(kernel, scalings(sample.rows.X, sample.spreads))
         if len(best.ridges) == 1 and self.given_ridge is None:
             self._tell(best := self.validator.path(best.candidate))
         # The descent's own criterion says less about the right length in these cases.
-        unusual = sample.has_users_split or self.settings.scoring or not self.settings.fit_intercept
+        unusual = sample.has_users_split or self.request.scoring or not self.request.fit_intercept
         if unusual or (sample.spreads is None and not sample.is_small):
             return tournament.stretch(best)
         return best
 
-    def logistic_path(self, candidate: Candidate) -> tuple[Score, Dataset]:
-        """The best ridge for the logistic loss, and the rows that chose it."""
-        trials = LogisticHoldOut(self._folds(min(self.trial_count, 2048)), self.settings, self.engine)
-        validator = Validator(trials, self.settings, self.sample.units, fixed_ridge=False)
-        # The logistic loss is flatter than the squared, and wants a smaller ridge.
-        ridge = max(candidate.ridge, 0.01 * self.sample.size_of(candidate.kernel)) / 16
-        return validator.path(candidate._replace(ridge=ridge)), trials.held_out
+    def under_loss(self, start: Score, count: int, deadline: float) -> tuple[Score, Validator]:
+        """Tune the ridge, and any searched lengths, under the request's loss, with `count` centres."""
+        request, sample, candidate = self.request, self.sample, start.candidate
+        loss = request.loss.with_widths(self._true_held_out, start.predictions)
+        units = loss.penalty_unit(sample.rows)
+        folds = [Fold(rows, held, self._trial_centers(rows, count)) for rows, held in sample.splits]
+        trials = NewtonHoldOut(loss, units, folds, request, self.engine, deadline)
+        validator = Validator(trials, loss, request, sample.units, fixed_ridge=True, deadline=deadline)
+        if request.penalty is None:
+            # Least squares may interpolate, where Newton's method would be slow to start.
+            ridge = max(candidate.ridge, _LEAST_FIRST_RIDGE * sample.size_of(candidate.kernel))
+            score = validator.path(candidate._replace(ridge=ridge))
+        else:
+            ridge = max(float(np.mean(request.penalty / units)) * sample.effective_rows, 1e-9)
+            score = validator(candidate._replace(ridge=ridge))
+        self._tell(score, f", {loss.error_name}")
+        if isinstance(request.kernel, Kernel) or request.kernel in _DOT_FAMILIES or loss.classifies:
+            return score, validator
+        descent = dataclasses.replace(self._descent, deadline=deadline)
+        stretched = Tournament(descent, validator, sample.is_small, self._tell).stretch(score)
+        if stretched is score or request.penalty is not None or time.monotonic() > deadline:
+            return stretched, validator
+        return validator.path(stretched.candidate), validator
+
+    @property
+    def _true_held_out(self) -> Dataset:
+        """The rows that the least-squares trials predict, with their own targets."""
+        if isinstance(self.validator.trials, LeaveOneOut):
+            return self.sample.rows
+        targets = np.vstack([held_out.targets() for _, held_out in self.sample.splits])
+        return dataclasses.replace(self.validator.trials.held_out, Y=targets)
 
     def place_centers(self, score: Score) -> tuple[Score, Selector]:
         """Move the centres to where the fit is bad, if that helps, and drop those that would gain nothing."""
@@ -100,45 +130,52 @@ class Search:
         return score, Uniform(self.count if worth_all else self.trial_count)
 
     def _with_centers(self, score: Score, selector: Selector, count: int) -> Score:
-        rng = np.random.default_rng(self.settings.seed)
-        request = Request(count, score.candidate.kernel, 0.0, self.engine, rng)
-        folds = [Fold(rows, held, selector.select(rows, request)) for rows, held in self.sample.splits]
-        trials = HoldOut(folds, self.validator.settings, self.engine)
+        rng = np.random.default_rng(self.request.seed)
+        wanted = CenterRequest(count, score.candidate.kernel, 0.0, self.engine, rng)
+        folds = [Fold(rows, held, selector.select(rows, wanted)) for rows, held, _ in self._folds]
+        trials = HoldOut(folds, self.request, self.engine, self.deadline)
         score = dataclasses.replace(self.validator, trials=trials, fixed_ridge=True)(score.candidate)
         self._tell(score, f", {count} centres by {type(selector).__name__}")
         return score
 
     @cached_property
     def validator(self) -> Validator:
-        squared = dataclasses.replace(self.settings, loss="squared")
-        nearly_exact = self.sample.is_small and self.count >= self.sample.rows.n_rows / 2
+        request, sample = self.request, self.sample
+        nearly_exact = sample.is_small and self.count >= sample.rows.n_rows / 2
         trials: Trials
-        if nearly_exact and is_auto(self.settings.validation) and not self._on_axes:
-            trials = LeaveOneOut(self.sample.rows, self.settings.fit_intercept)
+        if nearly_exact and is_auto(request.validation) and not self._on_axes:
+            trials = LeaveOneOut(sample.for_least_squares(sample.rows), request.fit_intercept)
         else:
-            trials = HoldOut(self._folds(self.trial_count), squared, self.engine)
-        return Validator(trials, squared, self.sample.units, fixed_ridge=self.given_ridge is not None)
+            trials = HoldOut(self._folds, request, self.engine, self.deadline)
+        if not (request.loss.quadratic or request.classifies):  # A score needs the true targets.
+            request = dataclasses.replace(request, scoring=None)
+        return Validator(
+            trials, Squared(), request, sample.units, self.given_ridge is not None, self.deadline
+        )
 
     @property
     def _on_axes(self) -> bool:
         """Whether a linear kernel is tried on its features, where one huge column cannot drown the rest."""
-        kernel, n_features = self.settings.kernel, self.data.n_features
+        kernel, n_features = self.request.kernel, self.data.n_features
         linear = isinstance(kernel, Linear) or kernel == "linear"
         narrow = n_features <= min(self.sample.rows.n_rows // 2, MOST_LINEAR_FEATURES)
-        return linear and narrow and is_auto(self.settings.centers) and self.sample.spreads is not None
+        return linear and narrow and self.request.centers is None and self.sample.spreads is not None
 
-    def _folds(self, count: int) -> list[Fold]:
-        return [Fold(rows, held, self._trial_centers(rows, count)) for rows, held in self.sample.splits]
+    @cached_property
+    def _folds(self) -> list[Fold]:
+        pairs = (map(self.sample.for_least_squares, pair) for pair in self.sample.splits)
+        return [Fold(rows, held, self._trial_centers(rows, self.trial_count)) for rows, held in pairs]
 
-    def _trial_centers(self, training: Dataset, count: int) -> Any:
+    def _trial_centers(self, training: Dataset, count: int) -> Points | None:
         # The same seed makes the fewer centres of one trial resemble those of another.
-        given, rng = self.settings.centers, np.random.default_rng(self.settings.seed)
+        given, rng = self.request.given_points, np.random.default_rng(self.request.seed)
         if self._on_axes:
             return axes(training, rng)
-        if getattr(given, "shape", ()):
+        if given is not None:
             return given[np.arange(count) * given.shape[0] // count] if count < given.shape[0] else given
-        return "all" if training.n_rows <= count else uniform_centers(training, count, rng)
+        return None if training.n_rows <= count else uniform_centers(training, count, rng)
 
+    @cached_property
     def _descent(self) -> Descent:
         rows = self.sample.for_descent()
         ridges = (self.given_ridge,) * 2 if self.given_ridge else (self._least_ridge(), 100.0)
@@ -146,11 +183,11 @@ class Search:
         return Descent(rows, ridges, density, self.sample.rng, self.deadline)
 
     def _least_ridge(self) -> float:
-        solver = self.settings.solver
-        if is_auto(solver) or solver.needs_penalty:
+        solver = self.request.solver
+        if solver.needs_penalty:
             return 1e-8 if self.sample.is_small else 1e-5
         # A kernel that needs a tiny ridge would need more iterations than an early-stopped solver has.
-        reached = solver.resolution(self.settings.max_iter or solver.default_max_iter)
+        reached = solver.resolution(self.request.max_iter or solver.default_max_iter)
         return float(np.clip(3 * reached * self.sample.effective_rows, 0.03, 10))
 
     def _with_best_ridge(self, kernel: Kernel) -> Score:
@@ -177,12 +214,12 @@ class Search:
         candidate = Candidate(kernel, 0.1 * size)
         if self.validator.trials.spectral:
             return candidate
-        rows = read_sample(self.sample.rows, FEW_ROWS, self.sample.rng)
-        quick = dataclasses.replace(self.validator, trials=LeaveOneOut(rows, self.settings.fit_intercept))
+        rows = read_sample(self.sample.for_least_squares(self.sample.rows), FEW_ROWS, self.sample.rng)
+        quick = dataclasses.replace(self.validator, trials=LeaveOneOut(rows, self.request.fit_intercept))
         return quick.path(candidate, size).candidate
 
     def _tell(self, score: Score, remark: str = "") -> None:
-        if self.settings.verbose:
+        if self.request.verbose:
             penalty = score.candidate.ridge / self.sample.effective_rows
             line = f"Search: {score.candidate}{remark}, penalty {penalty:.1e}: error {score.error:.4g}"
             print(line, file=sys.stderr)

@@ -4,29 +4,31 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Mapped
+from wellposed.data.rows import Array, Mapped, Points
 from wellposed.engines.base import Engine
+from wellposed.fitting import Stopping, fit
+from wellposed.fitting.smooth import pose_smooth
 from wellposed.kernels import Kernel, Linear
+from wellposed.losses import Loss
 from wellposed.problems.model import Model
-from wellposed.problems.posterior import Posterior, Variance
-from wellposed.selection.costs import choose_solver
-from wellposed.selection.fitting import pose
-from wellposed.selection.settings import Settings
-from wellposed.selection.smooth import pose_smooth
+from wellposed.selection.request import Request
 from wellposed.solvers import Direct, Falkon
-from wellposed.solvers.base import Method, P, Step
+from wellposed.solvers.base import Step
+from wellposed.solvers.driver import iterate
+from wellposed.solvers.falkon import Fastest
+from wellposed.uncertainty.posterior import Posterior, Variance
 
 # Up to this order, an eigendecomposition is the cheapest way to many ridges.
 SPECTRAL_SIZE = 2048
-_ROUGH_TOL = 0.04
-_ROUGH_ITERATIONS = 40
+# A candidate that converges slowly is judged by where it has got to, without a warning.
+_ROUGH = Stopping(tol=0.055, max_iter=40, counted=True)
+_ROUGH_NEWTON_TOL = 0.12
 _PROBE_ROWS = 2000
 
 
@@ -92,21 +94,22 @@ def centered_gram(kernel: Kernel, X: Any, weights: Array) -> Array:
 class Fold(NamedTuple):
     training: Dataset
     held_out: Dataset
-    centers: Any
+    centers: Points | None  # None is every training row.
 
 
 class HoldOut(Trials):
-    """Rough fits to some rows, which predict others."""
+    """Rough least-squares fits to some rows, which predict others."""
 
-    def __init__(self, folds: list[Fold], settings: Settings, engine: Engine) -> None:
-        self.folds, self.settings, self.engine = folds, settings, engine
+    def __init__(self, folds: list[Fold], request: Request, engine: Engine, deadline: float) -> None:
+        self.folds, self.request, self.engine = folds, request, engine
+        self.stopping = dataclasses.replace(_ROUGH, deadline=deadline)
         parts = [fold.held_out for fold in folds]
         stack = sparse.vstack if sparse.issparse(parts[0].X) else np.vstack
         weights = np.concatenate([part.row_weights() for part in parts])
         X, Y = stack([part.X[:] for part in parts]), np.vstack([part.targets() for part in parts])
         self.held_out = Dataset(X, Y, weights)
         training, _, centers = folds[-1]
-        self.size = training.n_rows if isinstance(centers, str) else centers.shape[0]
+        self.size = training.n_rows if centers is None else centers.shape[0]
         self.spectral = training.n_rows * self.size**2 <= SPECTRAL_SIZE**3
 
     def run(self, kernel: Kernel, ridges: Array) -> Outcome:
@@ -129,17 +132,9 @@ class HoldOut(Trials):
         """One model with a copy of the outputs for each penalty, so that they share every product."""
         data, count = fold.training, len(penalties)
         tiled = Dataset(data.X, Mapped(partial(np.tile, reps=count), data.Y), data.weights)
-        settings = dataclasses.replace(
-            self.settings,
-            kernel=kernel,
-            penalty=penalties.repeat(data.n_outputs),
-            centers=fold.centers,
-            solver="auto",
-        )
-        problem = pose(settings, tiled, self.engine)
-        for_many = Direct() if self.spectral else Falkon()
-        solver = choose_solver("auto" if count == 1 else for_many, problem, _ROUGH_TOL)
-        return problem.model(_solve_roughly(solver, problem, None))
+        solver = Fastest() if count == 1 else Direct() if self.spectral else Falkon()
+        plan = self.request.plan(kernel, penalties.repeat(data.n_outputs), fold.centers)
+        return fit(dataclasses.replace(plan, solver=solver, stopping=self.stopping), tiled, self.engine)[0]
 
     def _predict(self, joint: Model, rows: Dataset, count: int) -> Array:
         return joint.predict(rows.X, self.engine).reshape(rows.n_rows, count, -1).swapaxes(0, 1)
@@ -149,7 +144,7 @@ class HoldOut(Trials):
         for training, held_out, centers in self.folds:
             penalties = ridges / training.moments.total_weight
             posterior = Posterior.of(kernel, centers, penalties, training, self.engine)
-            points = training.X if isinstance(centers, str) else centers
+            points = training.X if centers is None else centers
             variance = Variance(posterior, kernel, points)
             rows = np.arange(0, held_out.n_rows, 1 + held_out.n_rows // _PROBE_ROWS)
             values.append(variance(held_out.X[rows], self.engine))
@@ -158,32 +153,28 @@ class HoldOut(Trials):
         return np.vstack(values), np.concatenate(numbers)
 
 
-class LogisticHoldOut(HoldOut):
-    """Each ridge's fit starts from that of the one before, in the same basis."""
+class NewtonHoldOut(HoldOut):
+    """The same under another loss, whose penalty is that of least squares times `units`.
 
-    def __init__(self, folds: list[Fold], settings: Settings, engine: Engine) -> None:
-        super().__init__(folds, settings, engine)
-        self.spectral = False
+    Each ridge's fit starts from that of the one before, in the same basis.
+    """
+
+    def __init__(self, loss: Loss, units: Array, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.loss, self.units, self.spectral = loss, units, False
 
     def _fit(self, fold: Fold, kernel: Kernel, penalties: Array) -> Model:
-        settings = dataclasses.replace(
-            self.settings, kernel=kernel, penalty=penalties.min(), centers=fold.centers
-        )
-        problem, solver = pose_smooth(settings, fold.training, self.engine)
+        plan = self.request.plan(kernel, penalties.min() * self.units, fold.centers, loss=self.loss)
+        solver, problem = pose_smooth(plan, fold.training, self.engine)
+        limits: dict[str, Any] = self.stopping.limits | {"tol": _ROUGH_NEWTON_TOL, "verbose": False}
         models: list[Model] = []
         start = None
         for penalty in penalties[::-1]:
-            problem = problem.with_penalty(penalty)
-            start = Step(_solve_roughly(solver, problem, start, tol=3 * _ROUGH_TOL))
-            models.insert(0, problem.model(start.solution))
+            problem, result = iterate(
+                solver, problem.with_penalty(penalty * self.units), start=start, **limits
+            )
+            start = Step(result.solution)
+            models.insert(0, problem.model(result.solution))
         coefficients = np.hstack([model.coefficients for model in models])
         intercepts = np.hstack([model.intercept for model in models])
         return Model(kernel, models[0].centers, coefficients, intercepts)
-
-
-def _solve_roughly(solver: Method[P], problem: P, start: Step | None, tol: float = _ROUGH_TOL) -> Array:
-    """A candidate that converges slowly is judged by where it has got to, without a warning."""
-    for step in islice(solver.iterates(problem, start, tol), _ROUGH_ITERATIONS):
-        if step.error <= tol:
-            break
-    return step.solution

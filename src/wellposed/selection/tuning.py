@@ -1,163 +1,117 @@
-"""Deciding the kernel, the penalty and the centres."""
+"""Running a search, and reading the kernel, the penalty and the kind of centres from its scores."""
 
 import dataclasses
-import math
 import time
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points
+from wellposed.data.rows import Array
 from wellposed.engines.base import Engine
-from wellposed.engines.cpu.threads import blas_threads
 from wellposed.kernels import Kernel, Linear
-from wellposed.parameters import is_auto, is_count
-from wellposed.problems.posterior import MOST_LINEAR_FEATURES
-from wellposed.selection.centers import Request, Selector, Uniform, axes
-from wellposed.selection.costs import check_centers_fit
+from wellposed.losses import Loss, Squared
+from wellposed.selection.request import Request
 from wellposed.selection.search import Search
-from wellposed.selection.settings import Settings, needs_factor
-from wellposed.selection.sizes import affordable_count, check_search_fits, given_count, rows_with_weight
-from wellposed.selection.stopping import Stopping
+from wellposed.selection.sizes import affordable_count
 from wellposed.selection.trials import SPECTRAL_SIZE
-from wellposed.selection.validation import hold_out
-from wellposed.selection.validator import Score
+from wellposed.selection.validator import Score, Validator
 from wellposed.solvers import Path
+from wellposed.solvers.falkon import Fastest
+from wellposed.uncertainty.error_bars import HeldOut
 
-_TRIAL_CENTERS = 4096
+_TRIAL_CENTERS, _NEWTON_TRIAL_CENTERS = 4096, 2048
 # The shares of a time budget: for the search, and for any one trial in it.
-_SEARCH_SHARE, _TRIAL_SHARE = 0.45, 0.03
+SEARCH_SHARE, _TRIAL_SHARE = 0.45, 0.03
 
 
-@dataclass
-class Tuned:
-    """The settings to fit with, and how a smaller fit with them did on rows that it had not seen."""
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """How a smaller fit with the chosen kernel did on rows that it had not seen."""
 
-    settings: Settings
     path: Path | None = None
     error: float | None = None
-    held_out: Dataset | None = None
-    predictions: Array | None = None
-    ridges: Array = field(default_factory=lambda: np.empty(0))  # For each output.
-    variances: Any = None  # As in `Outcome`.
-    effective_rows: float = 1.0
+    held_out: HeldOut | None = None
 
 
-def tune(settings: Settings, data: Dataset, engine: Engine, *, rehearse: bool = False) -> Tuned:
-    """Decide all that is "auto". `rehearse` asks for held-out predictions even if nothing is."""
-    began, budget = time.monotonic(), settings.time_budget or math.inf
-    stops_early = not (is_auto(settings.solver) or settings.solver.needs_penalty) and is_auto(
-        settings.penalty
+def tune(
+    request: Request, data: Dataset, engine: Engine, n_rows: int, count: int
+) -> tuple[Request, Findings]:
+    """The request with a kernel and a penalty, for a fit with `count` centres to `n_rows` weighted rows."""
+    began, budget, quadratic = time.monotonic(), request.time_budget, request.loss.quadratic
+    most = min(count, _TRIAL_CENTERS if request.needs_search else max(512, min(count // 4, _TRIAL_CENTERS)))
+    tikhonov = dataclasses.replace(request, solver=Fastest(), loss=Squared())
+    most = min(most, affordable_count(tikhonov, data, most, engine, _TRIAL_SHARE * budget))
+    seconds = SEARCH_SHARE * budget
+    search = Search(
+        request, data, engine, n_rows, count, most, began + (seconds if quadratic else seconds / 2)
     )
-    if settings.kernel == "linear" and not is_auto(settings.penalty):
-        settings = dataclasses.replace(settings, kernel=Linear())
-    searches = isinstance(settings.kernel, str) or (is_auto(settings.penalty) and not stops_early)
-    n_rows = rows_with_weight(data)
-    if searches:
-        check_search_fits(n_rows, data, engine)
-    if (count := given_count(settings.centers, n_rows)) is None:
-        count = affordable_count(settings, data, n_rows, engine, (1 - _SEARCH_SHARE * searches) * budget)
-    exact = count == n_rows and (isinstance(settings.centers, str) or is_count(settings.centers))
-    check_centers_fit("all" if exact else count, settings.solver, data, engine)
-
-    tuned = Tuned(settings)
-    if searches or rehearse:
-        most = min(count, _TRIAL_CENTERS if searches else max(512, min(count // 4, _TRIAL_CENTERS)))
-        tikhonov = dataclasses.replace(settings, solver="auto", loss="squared")
-        most = min(most, affordable_count(tikhonov, data, most, engine, _TRIAL_SHARE * budget))
-        # BLAS's own threads slow small factorizations down. The engine's threads are not affected.
-        with blas_threads(1):
-            search = Search(settings, data, engine, n_rows, count, most, began + _SEARCH_SHARE * budget)
-            tuned, count = _search(search, stops_early)
-    settings = dataclasses.replace(tuned.settings, penalty=0.0) if stops_early else tuned.settings
-    if settings.loss == "squared" and not stops_early and Stopping.of(settings, data).early:
-        # A centre with no row to learn from would leave its coefficient to a penalty that may be tiny.
-        data = hold_out(data, settings.validation, settings.seed)[0]
-    tuned.settings = dataclasses.replace(settings, centers=_centers(settings, data, n_rows, count, engine))
-    return tuned
-
-
-def _search(search: Search, stops_early: bool) -> tuple[Tuned, int]:
-    """All but the centres, and their number."""
-    settings, count, rows = search.settings, search.count, search.sample.effective_rows
-    if not search.sample.can_validate:
-        kernel, ridge, _ = search.guess()
-        return Tuned(_decided(settings, kernel, ridge / rows)), count
+    sample, rows = search.sample, search.sample.effective_rows
+    if not sample.can_validate:
+        guess = search.guess()
+        loss = request.loss.with_widths(sample.rows, request.loss.constant(sample.rows))
+        return _decided(
+            request, guess.kernel, loss, guess.ridge / rows * loss.penalty_unit(sample.rows)
+        ), Findings()
 
     # `score` has the path of ridges, and `final` is the trial most like the fit to come.
     score = final = search.run()
-    held_out = search.validator.trials.held_out
-    path = _path(score, held_out, rows, "squared")
-    if not stops_early and _may_place_centers(search, score):
+    validator = search.validator
+    if not request.regularizes_by_stopping and _may_place_centers(search, score):
         final, selector = search.place_centers(score)
-        settings, count = dataclasses.replace(settings, centers=selector), int(selector.count)
-    if settings.loss == "logistic" and is_auto(settings.penalty):
-        score, held_out = search.logistic_path(score.candidate)
-        final, path = score, _path(score, held_out, rows, "logistic")
+        request = dataclasses.replace(request, centers=selector)
+    if not quadratic and (request.penalty is None or not request.classifies):
+        in_time = affordable_count(request, sample.rows, sample.rows.n_rows, engine, _TRIAL_SHARE * budget)
+        score, validator = search.under_loss(
+            score, min(most, in_time, _NEWTON_TRIAL_CENTERS), began + seconds
+        )
+        final = score
 
-    places = _ridge_places(search, score, count)
-    ridges = score.ridges[places]
-    penalty: float | Array
+    places, held_out = _ridge_places(search, validator, score), validator.trials.held_out
+    ridges, predictions, variances = score.ridges[places], final.predictions, final.outcome.variances
     if np.ptp(places):
         predictions = score.outcome.predictions[places, :, np.arange(len(places))].T
-        penalty, variances = ridges / rows, score.outcome.variances
-    else:
-        predictions = final.predictions
-        penalty, variances = float(ridges[0] / rows), final.outcome.variances
-    settings = _decided(settings, score.candidate.kernel, penalty)
-    return Tuned(settings, path, final.error, held_out, predictions, ridges, variances, rows), count
+        variances = score.outcome.variances
+    loss = request.loss.with_widths(held_out, predictions)
+    units = loss.penalty_unit(sample.rows) / rows
+    trial = HeldOut(held_out, predictions, ridges, variances, rows)
+    findings = Findings(_path(score, validator, float(units.mean())), final.error, trial)
+    return _decided(request, score.candidate.kernel, loss, ridges * units), findings
 
 
-def _decided(settings: Settings, kernel: Kernel, penalty: float | Array) -> Settings:
+def _decided(request: Request, kernel: Kernel, loss: Loss, penalties: Array) -> Request:
     """A penalty that the user gave stands."""
-    penalty = penalty if is_auto(settings.penalty) else settings.penalty
-    return dataclasses.replace(settings, kernel=kernel, penalty=penalty)
+    tuned = penalties if np.ptp(penalties) else float(penalties[0])
+    penalty = tuned if request.penalty is None else request.penalty
+    return dataclasses.replace(request, kernel=kernel, loss=loss, penalty=penalty)
 
 
 def _may_place_centers(search: Search, score: Score) -> bool:
     return (
-        is_auto(search.settings.centers)
+        search.request.centers is None
         and search.trial_count < search.count < search.n_rows
         and bool(score.outcome.models)
         and not isinstance(score.candidate.kernel, Linear)
         and time.monotonic() < search.deadline
+        and (search.request.loss.quadratic or search.request.classifies)
     )
 
 
-def _ridge_places(search: Search, score: Score, count: int) -> Array:
+def _ridge_places(search: Search, validator: Validator, score: Score) -> Array:
     """For each output, the place of its ridge on the score's path."""
-    settings, n_outputs = search.settings, search.data.n_outputs
+    request, n_outputs = search.request, search.data.n_outputs
     # Different penalties make a direct solve take an eigendecomposition.
-    separable = count <= SPECTRAL_SIZE or search.n_rows >= 3 * count
-    if separable and n_outputs > 1 and not (settings.classifies or settings.scoring):
-        return search.validator.ridge_for_each_output(score)
+    separable = search.count <= SPECTRAL_SIZE or search.n_rows >= 3 * search.count
+    if separable and n_outputs > 1 and not (request.classifies or request.scoring):
+        return validator.ridge_for_each_output(score)
     return np.full(n_outputs, score.chosen)
 
 
-def _path(score: Score, held_out: Dataset, rows: float, loss: str) -> Path | None:
+def _path(score: Score, validator: Validator, penalty_per_ridge: float) -> Path | None:
     if len(score.ridges) == 1:
         return None
-    if loss == "logistic":
-        losses = np.average(score.losses[..., 0], axis=1, weights=held_out.row_weights())
-        return Path("penalty", score.ridges / rows, validation_error=losses)
-    squares = np.mean((score.outcome.predictions - held_out.targets()) ** 2, axis=2)
-    validation_error = np.average(squares, axis=1, weights=held_out.row_weights())
-    return Path("penalty", score.ridges / rows, score.outcome.training_error, validation_error)
-
-
-def _centers(settings: Settings, data: Dataset, n_rows: int, count: int, engine: Engine) -> Points | str:
-    centers = settings.centers
-    linear = isinstance(settings.kernel, Linear) and data.n_features <= min(count, MOST_LINEAR_FEATURES)
-    if is_auto(centers) and linear and needs_factor(settings.solver):
-        return axes(data, np.random.default_rng(settings.seed))
-    if isinstance(centers, str) or is_count(centers):
-        if count >= n_rows:
-            return "all"
-        centers = Uniform()
-    if not isinstance(centers, Selector):
-        return centers
-    rng = np.random.default_rng(settings.seed)
-    request = Request(count, settings.kernel, float(np.mean(settings.penalty)), engine, rng)
-    return centers.select(data, request)
+    held_out, loss = validator.trials.held_out, validator.loss
+    errors = [loss.errors(values, held_out.targets()).mean(axis=1) for values in score.outcome.predictions]
+    training_error = score.outcome.training_error if loss.quadratic else np.empty(0)
+    validation_error = np.average(errors, axis=1, weights=held_out.row_weights())
+    return Path("penalty", score.ridges * penalty_per_ridge, training_error, validation_error)

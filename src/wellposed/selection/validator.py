@@ -1,6 +1,6 @@
 """Comparing candidates by their errors on held-out rows."""
 
-from collections.abc import Callable
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
-from wellposed.losses.logistic import log_losses
-from wellposed.selection.settings import Settings
+from wellposed.losses import Loss
+from wellposed.selection.request import Request
 from wellposed.selection.surface import Candidate
 from wellposed.selection.trials import Outcome, Trials
 
@@ -21,6 +21,8 @@ WORTHWHILE = 1.003
 
 
 class Score(NamedTuple):
+    """How a candidate did on the held-out rows, along a path of ridges."""
+
     candidate: Candidate  # With the ridge that was chosen.
     ridges: Array
     outcome: Outcome
@@ -39,10 +41,14 @@ class Score(NamedTuple):
 
 @dataclass
 class Validator:
+    """Scores candidates by trials under `loss`."""
+
     trials: Trials
-    settings: Settings
+    loss: Loss
+    request: Request
     units: Array  # The size of each output.
     fixed_ridge: bool
+    deadline: float
 
     def __call__(self, candidate: Candidate) -> Score:
         """The candidate at its own ridge, or at the best if that costs no more."""
@@ -58,13 +64,13 @@ class Validator:
         for _ in range(1 + _MOST_EXTENSIONS):
             score = self._weigh(candidate, candidate.ridge * _NARROW_PATH)
             candidate = score.candidate
-            if _gain_at_end(score) <= (WORTHWHILE - 1) * abs(score.error):
+            if _gain_at_end(score) <= (WORTHWHILE - 1) * abs(score.error) or time.monotonic() > self.deadline:
                 break
         return score
 
     def prefers(self, challenger: Score, holder: Score, margin: float = 0.0, handicap: float = 1.0) -> bool:
         """Whether the challenger is better by `margin` standard errors, with its losses times `handicap`."""
-        if self.settings.scoring is not None and challenger.error != holder.error:
+        if self.request.scoring is not None and challenger.error != holder.error:
             return challenger.error < holder.error
         new, old = (score.losses[score.chosen].mean(axis=1) for score in (challenger, holder))
         return self._significant(old - handicap * new, margin)
@@ -90,7 +96,7 @@ class Validator:
         outcome, held_out = self.trials.run(candidate.kernel, ridges), self.trials.held_out
         losses = np.array([self._losses(predictions, held_out) for predictions in outcome.predictions])
         errors = losses.mean(axis=2) @ self._shares
-        scoring: Callable[[Array, Dataset], float] | None = self.settings.scoring
+        scoring = self.request.scoring
         scores = errors if scoring is None else np.array([scoring(p, held_out) for p in outcome.predictions])
         scores = np.where(np.isnan(scores), np.inf, scores)
         best = int(np.lexsort((errors, scores))[0])
@@ -101,13 +107,13 @@ class Validator:
         return Score(candidate._replace(ridge=float(ridges[best])), ridges, outcome, scores, losses, best)
 
     def _losses(self, predictions: Array, held_out: Dataset) -> Array:
-        if self.settings.loss == "logistic":
-            return log_losses(predictions, held_out.targets())[:, None]
-        return self.errors(predictions, held_out.targets()) ** 2
+        if self.loss.quadratic:
+            return self.errors(predictions, held_out.targets()) ** 2
+        return self.loss.errors(predictions, held_out.targets())
 
     def errors(self, predictions: Array, targets: Array) -> Array:
         # A score beyond ±1 is no mistake in a classifier.
-        return ((predictions.clip(-1, 1) if self.settings.classifies else predictions) - targets) / self.units
+        return ((predictions.clip(-1, 1) if self.request.classifies else predictions) - targets) / self.units
 
 
 def _gain_at_end(score: Score) -> float:

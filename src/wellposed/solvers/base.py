@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from wellposed.data.columns import squares
 from wellposed.data.rows import Array
 from wellposed.parameters import Parameters
 from wellposed.problems.base import Problem
+from wellposed.problems.learning import LearningProblem
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Step:
     # The distance to the Tikhonov solution, as √(excess objective / objective), in the worst column.
     error: float = float("inf")
     state: dict[str, Array] = field(default_factory=dict)
+    # The problem that the solver has gone on with, if it has replaced the one that it was given.
+    problem: Any = None
 
 
 class Posed(Protocol):
@@ -34,7 +37,7 @@ class Posed(Protocol):
     def layout(self) -> Array: ...
 
 
-P = TypeVar("P", bound=Posed)
+P = TypeVar("P", bound=Posed, contravariant=True)
 
 
 @dataclass(eq=False, repr=False)
@@ -60,8 +63,26 @@ class Solver(Method[Problem]):
     needs_factor: ClassVar[bool] = True
     # Whether, given a penalty, it tends to the Tikhonov solution and can tell how near it is.
     converges: ClassVar[bool] = True
+    # Whether it is preconditioned, so that only its limit is an answer, and its basis may be approximate.
+    preconditioned: ClassVar[bool] = False
+    # Whether it forms G whole, in float64, and whether it then takes G's eigendecomposition.
+    holds_matrix: ClassVar[bool] = False
+    spectral: ClassVar[bool] = False
     # The fewest iterations without a gain that end an early-stopped run.
     patience: ClassVar[int] = 5
+
+    @property
+    def gives_tikhonov(self) -> bool:
+        """Whether the Tikhonov solution is all that it can give."""
+        return not (self.iterative or self.spectral)
+
+    def decomposes(self, penalty: Array) -> bool:
+        """Whether most of its work may be an eigendecomposition, with these penalties."""
+        return self.spectral
+
+    def prepare(self, problem: LearningProblem, tol: float) -> tuple["Solver", LearningProblem]:
+        """The solver to run, with sizes that suit this problem, and the problem as that solver needs it."""
+        return self, problem.with_resolvable_penalty() if self.needs_penalty else problem
 
     def resolution(self, n_iter: int) -> float:
         """The least eigenvalue that shapes iterate `n_iter`, as a share of their sum. Zero if unknown."""

@@ -2,24 +2,30 @@
 
 import dataclasses
 import math
-from typing import Protocol
+import time
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from wellposed.alerts import warn
-from wellposed.parameters import is_auto
-from wellposed.solvers.base import Method, P, Step
+from wellposed.parameters import given
+from wellposed.solvers.base import Method, Posed, Step
 from wellposed.solvers.progress import progress_bar
 from wellposed.solvers.result import Result, Status
 from wellposed.solvers.stopping import Watch
+
+P = TypeVar("P", bound=Posed)
 
 DEFAULT_TOL = 1e-3
 
 _REMEDIES = {
     Status.MAX_ITER: "Raise max_iter, or the penalty.",
+    Status.TIME_BUDGET: "Raise time_budget, or use fewer centres.",
     Status.STALLED: "Rounding error stopped it. Raise tol or the penalty, and leave precision at 'auto'.",
 }
+# A solve that its time budget stops warns only if its error is above this.
+_ROUGH_ANSWER = 0.3
 _WATCH = "watch."
 
 
@@ -31,7 +37,12 @@ class Journal(Protocol):
     def save(self, state: dict[str, np.ndarray]) -> None: ...
 
 
-def run(
+def run(solver: Method[P], problem: P, **options: Any) -> Result:
+    """`iterate`, for a caller that needs only the result."""
+    return iterate(solver, problem, **options)[1]
+
+
+def iterate(
     solver: Method[P],
     problem: P,
     *,
@@ -41,17 +52,18 @@ def run(
     watch: Watch | None = None,
     counted: bool = False,
     enough: float = 0.0,
+    deadline: float = math.inf,
     journal: Journal | None = None,
     verbose: bool | int | None = None,
-) -> Result:
-    """Iterate until the error is within `tol` or `watch` has finished.
+) -> tuple[P, Result]:
+    """Iterate until the error is within `tol`, `watch` has finished or `deadline` has passed.
 
     `counted` says that iterate `max_iter` is the answer wanted, so that reaching it is no failure.
-    Nor is a stall at an error below `enough`.
+    Nor is a stall at an error below `enough`. Returns the problem as the solver left it, and the result.
     """
     tol = DEFAULT_TOL if tol is None else tol
     max_iter = solver.default_max_iter if max_iter is None else max_iter
-    n_iter, step = 0, start
+    n_iter, step, late = 0, start, False
     saved = {} if journal is None else dict(journal.load() or {})
     if "layout" in saved and np.array_equal(saved.pop("layout"), problem.layout):
         n_iter, step = _resume(saved, watch)
@@ -73,23 +85,26 @@ def run(
                 done = math.log(max(step.error, 1e-300)) / math.log(max(min(tol, 0.5), 1e-300))
                 remark = f", error {step.error:.1e}" if step.error < math.inf else ""
                 report(max(done, n_iter / max_iter), f"iteration {n_iter}{remark}")
+            if late := time.monotonic() > deadline:
+                break
     assert step is not None
-    status = Status.MAX_ITER if n_iter >= max_iter else Status.STALLED
+    status = Status.MAX_ITER if n_iter >= max_iter else Status.TIME_BUDGET if late else Status.STALLED
     if step.error <= tol or (status == Status.STALLED and step.error < enough):
         status = Status.CONVERGED
-    chosen = {
-        k: step.state[k].item() for k, v in solver.get_params().items() if is_auto(v) and k in step.state
-    }
+    open_parameters = (name for name, value in solver.get_params().items() if given(value) is None)
+    chosen = {name: step.state[name].item() for name in open_parameters if name in step.state}
     result = Result(step.solution, status, n_iter, step.error, dataclasses.replace(solver, **chosen))
     if watch is not None:
         watch.conclude(result)
-    if not (result.converged or counted):
+    # Within a time budget, the user has asked for the best answer so far.
+    good_enough = status == Status.TIME_BUDGET and (solver.iterative or step.error < _ROUGH_ANSWER)
+    if not (result.converged or counted or good_enough):
         remedy = f"with an error of {step.error:.1e}, above tol={tol:g}. {_REMEDIES.get(status)}"
         warn(
             f"{type(solver).__name__} stopped after {n_iter} iterations {(watch and watch.unmet) or remedy}",
             ConvergenceWarning,
         )
-    return result
+    return step.problem or problem, result
 
 
 def _snapshot(n_iter: int, step: Step, watch: Watch | None) -> dict[str, np.ndarray]:

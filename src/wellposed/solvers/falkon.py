@@ -6,34 +6,46 @@ from dataclasses import asdict, dataclass, fields
 import numpy as np
 
 from wellposed.data.columns import squares
-from wellposed.parameters import check_count, is_auto
+from wellposed.data.rows import Array
+from wellposed.engines.base import LinearMap
+from wellposed.parameters import check_count, given
 from wellposed.problems.base import Problem
+from wellposed.problems.learning import LearningProblem, direct_allowance
 from wellposed.solvers.base import Solver, Step, begin
+from wellposed.solvers.costs import Costs, costs_of
+from wellposed.solvers.direct import Direct
 from wellposed.solvers.krylov import Krylov
 
 # Steps without a new least error, after which the recurrence is no longer trusted.
 _PATIENCE = 60
+# A direct solve that takes less than this is chosen for its exactness, even if it is not the fastest.
+_NEGLIGIBLE_SECONDS = 0.05
+# The error estimate. With these, under 1% of the trials in tests/solvers/test_tolerance.py end above `tol`.
+# A few steps do not reveal the preconditioned operator's least eigenvalue, so it is taken to be at most:
+_FIRST_FLOOR = 0.55
+# Dividing by that eigenvalue gives a bound, and so does the estimate of rounding. Both are a little high.
+_FLOOR_GAIN, _ROUNDING_GAIN = 1.1, 0.85
 
 
 @dataclass
-class _Watch:
+class _History:
     """What a run remembers, besides the recurrence."""
 
-    rows: float
-    floor: float = 1.0  # The least eigenvalue met in the preconditioned operator.
+    rows: float  # Those in the preconditioner.
+    floor: float = _FIRST_FLOOR  # The least eigenvalue met in the preconditioned operator.
     checked: float = np.inf  # The error at the last true residual.
-    least: float = np.inf
-    waited: float = 0
+    least: float = np.inf  # The least error since then,
+    waited: float = 0  # and the steps since that.
     raised: float = False  # Whether it has left float32.
 
-    def error(self, problem: Problem, cg: Krylov) -> float:
+    def errors(self, problem: Problem, cg: Krylov) -> Array:
+        """For each column, √(excess objective / objective), if the recurrence's residual is the true one."""
         objective = problem.objective(cg.x, cg.residual)
         if problem.dual:  # The residual's squared norm is the duality gap.
-            return float(np.sqrt(np.max(squares(cg.residual) / objective)))
+            return np.sqrt(squares(cg.residual) / objective)
         shares = abs(cg.rho) / objective
         self.floor = min(self.floor, max(cg.least_eigenvalue(int(shares.argmax())), 1e-12))
-        # Dividing by the floor would give a bound, which is typically twice too high or more.
-        return float(np.sqrt(shares.max() / min(1.0, 2 * self.floor)))
+        return np.sqrt(shares / (_FLOOR_GAIN * self.floor))
 
 
 @dataclass(eq=False, repr=False)
@@ -46,48 +58,80 @@ class Falkon(Solver):
 
     preconditioner_rows: int | str = "auto"
 
+    preconditioned = True
+
     def check(self) -> None:
-        if not is_auto(self.preconditioner_rows):
-            check_count("preconditioner_rows", self.preconditioner_rows, least=0)
+        check_count("preconditioner_rows", given(self.preconditioner_rows, 0), least=0)
+
+    def prepare(self, problem: LearningProblem, tol: float) -> tuple[Solver, LearningProblem]:
+        return self._sized(costs_of(problem.with_resolvable_penalty().in_fastest_precision(), tol))
+
+    def _sized(self, costs: Costs) -> tuple["Falkon", LearningProblem]:
+        solver = Falkon(costs.best_rows) if given(self.preconditioner_rows) is None else self
+        return solver, costs.problem.replace(reserved_bytes=costs.held_bytes(int(solver.preconditioner_rows)))
 
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
         state = start.state if start is not None and "direction" in start.state else {}
-        watch = _Watch(0 if is_auto(self.preconditioner_rows) else int(self.preconditioner_rows))
+        history = _History(given(self.preconditioner_rows, 0))
         if state:
-            watch = _Watch(*(float(state[field.name]) for field in fields(_Watch)))
-        precondition = problem.preconditioner(int(watch.rows), head_start=start is None or bool(state))
-        if watch.raised:
-            problem.raise_precision()
+            history = _History(*(float(state[field.name]) for field in fields(_History)))
+        ahead = start is None or bool(state)
+        problem, precondition = problem.preconditioned(int(history.rows), head_start=ahead)
+        if history.raised:
+            problem = problem.in_float64()
         if state:
             cg = Krylov(*(state[name] for name in Krylov._fields))
         else:
             cg = Krylov.begin(*begin(problem, start), precondition)
 
-        def trusted() -> bool:
-            """The recurrence's residual falls even when rounding has parted it from the true one."""
-            if watch.checked <= 10 * tol and problem.refines:
-                return True  # So small a correction brings next to no rounding error of its own.
-            # The estimate is from a sample, and errs on the high side by about a factor of two.
-            excess = problem.rounding_excess(cg.x, precondition)
-            return bool(np.all(excess <= (2 * tol) ** 2 * problem.objective(cg.x, cg.residual)))
-
         stalled, best = False, Step(cg.x)
         while not stalled:
             cg = cg.advance(problem.regularized, precondition)
-            error = watch.error(problem, cg)
-            watch.least, watch.waited = (error, 0) if error < watch.least else (watch.least, watch.waited + 1)
-            lost = watch.waited >= (_PATIENCE if problem.refines else 5 * _PATIENCE)
-            if lost or (error <= tol and not trusted()):
-                cg = Krylov.begin(cg.x, problem.residual(cg.x), precondition)
-                error = watch.error(problem, cg)
-                gained = error <= max(tol, watch.checked / 2)
-                if (lost or not gained) and problem.raise_precision():
-                    watch.raised = True
+            errors = history.errors(problem, cg)
+            error = float(errors.max())
+            history.waited = 0 if error < history.least else history.waited + 1
+            history.least = min(history.least, error)
+            verifies = history.waited >= (_PATIENCE if problem.refines else 5 * _PATIENCE)
+            # A small correction to a checked iterate brings next to no rounding error of its own.
+            if error <= tol and not (verifies or (problem.refines and history.checked <= 10 * tol)):
+                rounding = _rounding_errors(problem, cg, precondition)
+                verifies, error = bool(rounding.max() > 0.8 * tol), float(np.hypot(errors, rounding).max())
+            if verifies:
+                lost = history.waited >= _PATIENCE
+                problem, residual = problem.refined(cg.x)
+                cg = Krylov.begin(cg.x, residual, precondition)
+                error = float(history.errors(problem, cg).max())
+                gained = error <= max(tol, history.checked / 2)
+                if (lost or not gained) and problem.refines:
+                    problem, history.raised = problem.in_float64(), True
                 else:
                     stalled = not gained
-                watch.checked, watch.least, watch.waited = error, error, 0
-            scalars = {name: np.array(value, dtype=float) for name, value in asdict(watch).items()}
-            step = Step(cg.x, error, cg._asdict() | scalars)
+                history.checked, history.least, history.waited = error, error, 0
+            scalars = {name: np.array(value, dtype=float) for name, value in asdict(history).items()}
+            step = Step(cg.x, error, cg._asdict() | scalars, problem)
             best = step if error < best.error else best
             # An iteration that rounding has led astray can end far from where it was nearest.
-            yield Step(best.solution, max(best.error, 2 * tol), step.state) if stalled and error > 1 else step
+            if stalled and error > 1:
+                step = Step(best.solution, max(best.error, 2 * tol), step.state, problem)
+            yield step
+
+
+@dataclass(eq=False, repr=False)
+class Fastest(Falkon):
+    """FALKON or a direct solve, whichever the cost model expects to be faster."""
+
+    def decomposes(self, penalty: Array) -> bool:
+        return Direct().decomposes(penalty)
+
+    def prepare(self, problem: LearningProblem, tol: float) -> tuple[Solver, LearningProblem]:
+        problem = problem.with_resolvable_penalty().replace(allowance=direct_allowance(tol))
+        if (direct := costs_of(problem, tol).direct()) < _NEGLIGIBLE_SECONDS:
+            return Direct(), problem
+        costs = costs_of(problem.in_fastest_precision(), tol)
+        return (Direct(), problem) if direct < 1.1 * costs.falkon(costs.best_rows) else self._sized(costs)
+
+
+def _rounding_errors(problem: Problem, cg: Krylov, precondition: LinearMap) -> Array:
+    """What rounding adds to each column's error, unseen by the recurrence. Infinite if it is not known."""
+    excess = problem.rounding_excess(cg.x, precondition)
+    return _ROUNDING_GAIN * np.sqrt(excess / problem.objective(cg.x, cg.residual))

@@ -9,7 +9,7 @@ import numpy as np
 
 from wellposed.data.columns import squares
 from wellposed.data.rows import Array
-from wellposed.parameters import check_positive, is_auto
+from wellposed.parameters import check_positive, given
 from wellposed.problems.base import Problem
 from wellposed.solvers.base import Diverged, Solver, Step, begin, distance
 from wellposed.solvers.krylov import ratio
@@ -33,13 +33,13 @@ class _Gradient(Solver):
         """u, ω and v for iterate t."""
 
     def check(self) -> None:
-        if not is_auto(self.step_size):
-            check_positive("step_size", self.step_size)
+        check_positive("step_size", given(self.step_size, 1.0))
 
     def resolution(self, n_iter: int) -> float:
         return 1 / n_iter**2
 
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
+        fixed = given(self.step_size) is not None
         if start is not None and start.state:
             x, t, step_size = start.solution, int(start.state["t"]), float(start.state["step_size"])
             residual, move, change, first = (start.state[k] for k in ("residual", "move", "change", "first"))
@@ -55,8 +55,8 @@ class _Gradient(Solver):
             following = problem.rhs - problem.regularized(x)
             residual, change = following, following - residual
             eigenvalue = _eigenvalue_met(move, change, first)
-            if step_size * eigenvalue > (1.001 if is_auto(self.step_size) else 1.01) * self.stable_below:
-                if not is_auto(self.step_size):
+            if step_size * eigenvalue > (1.01 if fixed else 1.001) * self.stable_below:
+                if fixed:
                     raise Diverged(
                         f"{self} diverges: the operator has an eigenvalue of at least {eigenvalue:.3g}, so "
                         f"step_size must be below {self.stable_below / eigenvalue:.3g}. Or use 'auto'."
@@ -70,9 +70,11 @@ class _Gradient(Solver):
             yield Step(x, float(distance(problem, x, residual).max()), state | scalars)
 
     def _step_size(self, problem: Problem) -> float:
-        if not is_auto(self.step_size):
-            return float(self.step_size)
-        bound = eigenvalue_bound(problem.apply, len(problem.rhs), problem.rng(10)) + problem.penalty.max()
+        if step_size := given(self.step_size):
+            return float(step_size)
+        bound = (
+            eigenvalue_bound(problem.apply, len(problem.rhs), problem.rng("lanczos")) + problem.penalty.max()
+        )
         bound = max(bound, problem.least_eigenvalue_bound, least_curvature(problem))
         # Among close eigenvalues, the estimate may settle on one a little below the largest.
         return min(1.0, 0.95 * self.stable_below) / bound if bound > 0 else 1.0

@@ -58,10 +58,12 @@ class Newton(Method[SmoothProblem]):
             step = np.ones(1) if error < min(tol, 1e-4) else _line_search(problem, x, direction, descent)
             x = x + step * direction
             # Only a float64 gradient can say that the solution has been reached.
-            yield Step(x, max(error, 2 * tol, _EXACT) if rough else error)
+            yield Step(x, max(error, 2 * tol, _EXACT) if rough else error, problem=problem)
             stalled = not step.any() or (error > 1e-4 and np.all(value > last_value * (1 + _EXACT)))
-            if not rough and (error < _EXACT or (stalled and not problem.squares.raise_precision())):
+            if not rough and (error < _EXACT or (stalled and not problem.squares.refines)):
                 return
+            if stalled and not rough:
+                problem = problem.in_float64()
             # A step far from 1 shows a poor quadratic model, which is not worth solving accurately.
             accuracy = _LOOSE if abs(1 - step).max() > 0.15 else min(_LOOSE, error)
             accuracy = max(accuracy, min(_LOOSE, 0.02 * tol / max(error, _EXACT)))  # Nor far beyond `tol`.

@@ -15,6 +15,7 @@ class Status(StrEnum):
     DISCREPANCY = "discrepancy"  # The residual came down to the noise level.
     MAX_ITER = "max_iter"
     STALLED = "stalled"
+    TIME_BUDGET = "time_budget"
 
 
 def _unmeasured() -> Array:
@@ -45,5 +46,5 @@ class Result:
 
     @property
     def converged(self) -> bool:
-        """Whether a stopping rule was met, and not just the limit on iterations."""
-        return self.status not in (Status.MAX_ITER, Status.STALLED)
+        """Whether a stopping rule was met, and not just a limit on iterations or time."""
+        return self.status not in (Status.MAX_ITER, Status.STALLED, Status.TIME_BUDGET)

@@ -14,6 +14,8 @@ from wellposed.solvers.base import Solver, Step
 class SpectralCutoff(Solver):
     """Invert the eigenvalues of at least λ and drop the rest: truncated SVD, or kernel PCA regression."""
 
+    holds_matrix = spectral = True
+
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
         values, vectors, rhs = problem.eigensystem(problem.penalty.min())
         yield Step(vectors @ ((values[:, None] >= problem.penalty) * rhs / values[:, None]), error=0.0)
@@ -23,6 +25,7 @@ class SpectralCutoff(Solver):
 class IteratedTikhonov(Solver):
     """Each iterate adds a Tikhonov solve on the last one's residual, and takes off some of its bias."""
 
+    holds_matrix = spectral = True
     iterative = True
     converges = False
 

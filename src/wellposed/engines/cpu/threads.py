@@ -118,7 +118,15 @@ def _change_limits(change: Callable[[], Any]) -> None:
         change()
         if (after := min(_limits.values(), default=None)) != before:
             for library, own in zip(_blas(), _unlimited, strict=True):
-                library.set_num_threads(after or own)
+                _set_blas_count(library, after or own)
+
+
+def _set_blas_count(library: Any, count: int) -> None:
+    """threadpoolctl 3.8 ignores all threads but the first to set OpenBLAS's count, unless that is cleared."""
+    clear = getattr(library, "clear_controlling_thread", lambda force: None)
+    clear(force=True)
+    library.set_num_threads(count)
+    clear(force=True)
 
 
 def _blas_counts() -> list[int]:

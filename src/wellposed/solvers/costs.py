@@ -1,92 +1,75 @@
-"""The cost model: which solver is fastest, with how large a preconditioner, and whether it fits."""
+"""The cost model: the time and memory of a direct solve, and of FALKON with each preconditioner.
+
+Its constants are fitted to the cases of `python -m benchmarks.survey choice`.
+"""
 
 import bisect
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import row_width
 from wellposed.engines.base import ENTRY_FLOPS, Engine, Precision
-from wellposed.memory import NotEnoughMemory, format_size
-from wellposed.parameters import is_auto, is_count
-from wellposed.problems.learning import LearningProblem, direct_allowance
-from wellposed.problems.nystrom import PRECONDITIONER_ALLOWANCE, NystromProblem
-from wellposed.selection.settings import needs_factor
-from wellposed.solvers import Direct, Falkon, IteratedTikhonov, Solver, SpectralCutoff
+from wellposed.problems.learning import LearningProblem
+from wellposed.problems.nystrom import PRECONDITIONER_ALLOWANCE, NystromProblem, shrinkage
 
-# A direct solve that takes less than this is chosen for its exactness, even if it is not the fastest.
-_NEGLIGIBLE_SECONDS = 0.05
 # Blocks of M × t numbers that an iterative solve holds at once.
 _WORKING_VECTORS = 16
 
 
-def nystrom_bytes(n_centers: int, data: Dataset, engine: Engine, precision: Precision = np.float32) -> int:
-    per_center = 8 * (_WORKING_VECTORS * data.n_outputs + 4 * row_width(data.X))
-    return engine.basis_bytes(n_centers, precision) + n_centers * per_center
+def vector_bytes(n_centers: int, data: Dataset, copies: int = 4) -> int:
+    """The memory of a solve's vectors, and of some copies of the centres."""
+    return 8 * n_centers * (_WORKING_VECTORS * data.n_outputs + copies * row_width(data.X))
 
 
-def exact_bytes(n_rows: int, data: Dataset, *, direct: bool) -> int:
-    return 8 * n_rows * (_WORKING_VECTORS * data.n_outputs + 4 * row_width(data.X) + direct * n_rows)
+def nystrom_bytes(n_centers: int, data: Dataset, engine: Engine) -> int:
+    return engine.basis_bytes(n_centers, np.float32) + vector_bytes(n_centers, data)
 
 
-def most_centers(needed: Callable[[int], int], memory: float) -> int:
-    return bisect.bisect_right(range(1, 2**31), memory, key=needed)
+def most_centers(needed: Callable[[int], float], limit: float) -> int:
+    return bisect.bisect_right(range(1, 2**31), limit, key=needed)
 
 
-def check_centers_fit(centers: Any, solver: Any, data: Dataset, engine: Engine) -> None:
-    """Refuse centres, given as "all", a count or points, that the solver could not hold."""
-    exact = isinstance(centers, str)
-    count = data.n_rows if exact else centers if is_count(centers) else centers.shape[0]
-
-    # An eigendecomposition runs on the host. It holds the matrix, and twice as much to work in.
-    spectral_bytes = 24 * isinstance(solver, IteratedTikhonov | SpectralCutoff)
-
-    def in_all(size: int, exact: bool = exact) -> int:
-        if exact or not needs_factor(solver):
-            return exact_bytes(size, data, direct=isinstance(solver, Direct)) + spectral_bytes * size**2
-        return nystrom_bytes(size, data, engine) + spectral_bytes * size**2
-
-    def in_any_form(size: int) -> int:
-        return max(in_all(size), in_all(size, exact=False), nystrom_bytes(size, data, engine))
-
-    def on_host(size: int) -> int:
-        return 8 * size * (_WORKING_VECTORS * data.n_outputs + row_width(data.X)) + spectral_bytes * size**2
-
-    for holder, needed in ((engine, in_all(count)), (engine.host, on_host(count))):
-        if not holder.holds(needed):
-            fitting = min(most_centers(in_any_form, engine.memory), most_centers(on_host, engine.host.memory))
-            raise NotEnoughMemory(
-                f"{count:,} centres need {format_size(needed)} of {holder.memory_name}, but "
-                f"{format_size(holder.memory)} is available. Use centers={fitting} or fewer."
-            )
+def costs_of(problem: LearningProblem, tol: float) -> "Costs":
+    return _NystromCosts(problem, tol) if isinstance(problem, NystromProblem) else _ExactCosts(problem, tol)
 
 
-def choose_solver(solver: Any, problem: LearningProblem, tol: float) -> Solver:
-    """Fill in "auto", as the solver or as FALKON's preconditioner rows."""
-    if is_auto(solver) or solver.needs_penalty:
-        problem.raise_negligible_penalty()
-    if not (is_auto(solver) or isinstance(solver, Falkon)):
-        return solver
-    problem.direct_allowance = direct_allowance(tol)
-    costs = _NystromCosts(problem, tol) if isinstance(problem, NystromProblem) else _ExactCosts(problem, tol)
-    if is_auto(solver) and costs.direct() < _NEGLIGIBLE_SECONDS:
-        return Direct()
-    if is_auto(solver) or is_auto(solver.preconditioner_rows):
-        rows = min(costs.candidates(), key=costs.falkon)
-        if is_auto(solver) and costs.direct() < 1.1 * costs.falkon(rows):
-            return Direct()
-        solver = Falkon(rows)
-    problem.reserved_bytes = costs.held_bytes(solver.preconditioner_rows)
-    return solver
+def newton_refresh_steps(problem: NystromProblem, rows: int) -> int:
+    """The number of Hessian products that repay a new preconditioner from this many rows."""
+    data, engine, size = problem.data, problem.engine, problem.features.size
+    setup = (2.3 * rows + size / 3) * size**2 * engine.flop_seconds(problem.precision)
+    entry = engine.entry_seconds(row_width(data.X), data.n_outputs, np.float32)
+    product = min(2, data.n_outputs) * data.n_rows * size * entry
+    return int(2 * setup / (product + costs_of(problem, 1.0).triangular_solves(size))) if size > 500 else 0
 
 
-class _Costs:
-    def __init__(self, problem: Any, tol: float) -> None:
+class Costs(ABC):
+    """Estimated seconds. `rows` is the number of rows in FALKON's preconditioner."""
+
+    def __init__(self, problem: LearningProblem, tol: float) -> None:
         self.problem, self.data, self.engine = problem, problem.data, problem.engine
         self.n, self.digits = problem.data.n_rows, math.log(2 / min(max(tol, 1e-12), 0.1))
+
+    @abstractmethod
+    def direct(self) -> float: ...
+
+    @abstractmethod
+    def falkon(self, rows: int) -> float: ...
+
+    @abstractmethod
+    def candidates(self) -> list[int]:
+        """The values of `rows` that are worth comparing."""
+
+    @abstractmethod
+    def held_bytes(self, rows: int) -> int: ...
+
+    @cached_property
+    def best_rows(self) -> int:
+        return min(self.candidates(), key=self.falkon)
 
     def flops(self, count: float, precision: Precision = np.float64) -> float:
         return count * self.engine.flop_seconds(precision)
@@ -105,7 +88,9 @@ class _Costs:
         return self.flops(4 * size**2 * (20 + self.data.n_outputs))
 
 
-class _NystromCosts(_Costs):
+class _NystromCosts(Costs):
+    problem: NystromProblem
+
     def __init__(self, problem: NystromProblem, tol: float) -> None:
         super().__init__(problem, tol)
         pivots = problem.basis.pivots
@@ -123,7 +108,7 @@ class _NystromCosts(_Costs):
         probe = np.ones((self.size, 1))
         if self.problem.basis.metric(probe) is not probe:
             return math.inf  # A direct solve needs an exact basis.
-        return self._covariance(self.n, np.float64, self.problem.direct_allowance)
+        return self._covariance(self.n, np.float64, self.problem.allowance)
 
     def _covariance(self, rows: int, precision: Precision, allowance: float) -> float:
         flops = self.problem.basis.covariance_flops(rows, precision, allowance * self.problem.penalty.min())
@@ -136,9 +121,7 @@ class _NystromCosts(_Costs):
 
     def falkon(self, rows: int) -> float:
         size, precision = self.size, self.problem.precision
-        # The constants are fitted to iteration counts on synthetic data of many kinds, with many kernels.
-        shrinkage = size / (size + rows) * (1 - rows / self.n)  # The centres' weight in the preconditioner.
-        per_digit = (0.5 + 2.6 * self.tails * shrinkage) * self.rare_row_slowdown
+        per_digit = (0.5 + 2.6 * self.tails * shrinkage(size, rows, self.n)) * self.rare_row_slowdown
         iterations = self.digits * per_digit if rows < self.n else 1
         if rows == 0:  # Centres that were given or selected may be nothing like the rows.
             iterations *= 1.5
@@ -154,15 +137,15 @@ class _NystromCosts(_Costs):
         return nystrom_bytes(self.size, self.data, self.engine)
 
 
-class _ExactCosts(_Costs):
+class _ExactCosts(Costs):
     def direct(self) -> float:
-        if not self.engine.holds(2 * exact_bytes(self.n, self.data, direct=True)):
+        if not self.engine.holds(2 * vector_bytes(self.n, self.data) + 16 * self.n**2):
             return math.inf
         flops = self.n**3 / 3 + 2 * self.n**2 * self.data.n_outputs
         return self.flops(1.2 * flops) + self.passes(1, self.n**2, np.float64)
 
     def candidates(self) -> list[int]:
-        free = self.engine.memory - exact_bytes(self.n, self.data, direct=False)
+        free = self.engine.memory - vector_bytes(self.n, self.data)
         most = most_centers(lambda size: self.engine.basis_bytes(size, np.float64), free / 2)
         return np.unique(np.geomspace(1, max(1, min(most, self.n)), 60).astype(int)).tolist()
 
@@ -178,4 +161,4 @@ class _ExactCosts(_Costs):
         return setup + products + iterations * self.triangular_solves(rows)
 
     def held_bytes(self, rows: int) -> int:
-        return exact_bytes(self.n, self.data, direct=False) + self.engine.basis_bytes(rows, np.float64)
+        return vector_bytes(self.n, self.data) + self.engine.basis_bytes(rows, np.float64)

@@ -14,6 +14,7 @@ from wellposed.data.rows import Array, Points, Rows, slices
 from wellposed.engines.base import Engine, LinearMap
 from wellposed.kernels import Kernel, Linear
 from wellposed.memory import NotEnoughMemory, format_size
+from wellposed.problems.features import FeatureMap
 
 # Up to here the covariance of the features is cheap to estimate, and small enough to store.
 _FEW_CENTERS = 256
@@ -27,8 +28,8 @@ _ENTRY_BYTES = 48  # A block of K and its working copies.
 class Posterior:
     """All that the variance needs beside the model. Its variance is `signal` · v(x) + `noise`.
 
-    With many centres, each stands for the rows around it as one observation with a share of their weight,
-    which is exact when every row is a centre. With few, the features' covariance is kept instead.
+    With many centres, v(x) is that of a process observed at the centres alone, each with its share of the
+    total weight. That is exact when every row is a centre. With few, the features' covariance is kept.
     """
 
     penalty: Array  # For each output.
@@ -40,23 +41,22 @@ class Posterior:
 
     @classmethod
     def of(
-        cls, kernel: Kernel, centers: Points | str, penalty: float | Array, data: Dataset, engine: Engine
+        cls, kernel: Kernel, centers: Points | None, penalty: float | Array, data: Dataset, engine: Engine
     ) -> "Posterior":
-        """The posterior with a signal of 1 and no noise. `centers` are points, or "all"."""
+        """The posterior with a signal of 1 and no noise. `centers` are points, or None for every row."""
         posterior = cls(np.full(data.n_outputs, penalty), np.ones(data.n_outputs), np.zeros(data.n_outputs))
         spans = isinstance(kernel, Linear) and data.n_features <= MOST_LINEAR_FEATURES
-        if isinstance(centers, str):
+        if centers is None:
             if data.weights is not None:
                 weights = data.row_weights()
                 posterior.shares = weights[weights > 0] / weights.sum()
         elif centers.shape[0] <= max(_FEW_CENTERS, data.n_features * spans):
-            basis = engine.basis(kernel, centers, exact=True)
+            features = FeatureMap(kernel, centers, engine)
             sample = data.sample(max(_COVARIANCE_ROWS, 8 * centers.shape[0]), np.random.default_rng(0))
-            inputs = Dataset(sample.X, np.zeros((sample.n_rows, 1)), sample.weights)
-            values, vectors = linalg.eigh(basis.covariance(inputs, np.float64, centered=False).matrix.dense())
+            inputs = Dataset.unlabeled(sample.X, sample.weights)
+            values, vectors = linalg.eigh(features.moments(inputs, np.float64, centered=False).matrix.dense())
             posterior.spectrum = values.clip(np.finfo(float).tiny)
-            posterior.directions = np.zeros((centers.shape[0], len(values)))
-            posterior.directions[basis.kept] = basis.coefficients(vectors)
+            posterior.directions = features.coefficients(vectors)
         return posterior
 
 

@@ -1,0 +1,122 @@
+"""From a request to a plan: the kernel and the penalty, then the stopping rule, the rows and the centres."""
+
+import dataclasses
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array, Points
+from wellposed.engines.base import Engine
+from wellposed.engines.cpu.threads import blas_threads
+from wellposed.fitting import Plan
+from wellposed.fitting.memory import check_centers_fit
+from wellposed.kernels import Kernel, Linear
+from wellposed.problems.precision import FLOAT64
+from wellposed.selection import extremes, sizes
+from wellposed.selection.centers import CenterRequest, Selector, Uniform, axes
+from wellposed.selection.request import Request
+from wellposed.selection.stopping import choose_stopping
+from wellposed.selection.tuning import SEARCH_SHARE, Findings, tune
+from wellposed.selection.widths import choose_widths
+from wellposed.solvers import Falkon
+from wellposed.solvers.falkon import Fastest
+from wellposed.uncertainty.posterior import MOST_LINEAR_FEATURES
+
+# A solve that is still running at this share of the time budget is stopped.
+_LAST_MOMENT = 1.1
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    plan: Plan
+    data: Dataset  # The rows to run it on. Any that are held out or wrong have no weight.
+    penalty: float | Array  # For the weights as they were given. The plan's is for those of `data`.
+    findings: Findings
+
+
+def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = False) -> Choice:
+    """Decide all that is "auto". `validate` asks for held-out predictions even if nothing is."""
+    began, budget = time.monotonic(), request.time_budget
+    request.loss.check_targets(data)
+    if request.kernel == "linear" and request.penalty is not None:
+        request = dataclasses.replace(request, kernel=Linear())
+    n_rows, searches = sizes.rows_with_weight(data), request.needs_search
+    if searches:
+        sizes.check_search_fits(n_rows, data, engine)
+    asked = sizes.given_count(request, n_rows)
+    count = asked or sizes.affordable_count(
+        request, data, n_rows, engine, (1 - SEARCH_SHARE * searches) * budget
+    )
+    exact = count == n_rows and isinstance(request.centers, int | None)
+    check_centers_fit(None if exact and request.loss.quadratic else count, request.solver, data, engine)
+
+    decided, findings = request, Findings()
+    if searches or validate:
+        with blas_threads(1):  # Its threads slow small factorizations down. The engine's are not affected.
+            decided, findings = tune(request, data, engine, n_rows, count)
+    kernel, penalty = decided.kernel, 0.0 if request.regularizes_by_stopping else decided.penalty
+    assert isinstance(kernel, Kernel)
+    assert penalty is not None
+
+    stopping, rows = choose_stopping(request, penalty, data)
+    rows, factor = _tame_extremes(request, kernel, rows, engine)
+    if factor is not None:  # Even with no weight, an extreme row can overflow float32.
+        decided = dataclasses.replace(decided, precision=FLOAT64)
+    count = sizes.given_count(decided, n_rows) or count
+    if asked is None and budget < math.inf:
+        left = max(began + budget - time.monotonic(), 0.2 * budget)
+        count = min(count, sizes.affordable_count(request, data, n_rows, engine, left))
+        rows = rows.sample(
+            sizes.affordable_rows(request, count, data, engine, left), np.random.default_rng(0)
+        )
+    # With a penalty, a centre that has no row to learn from could get a wild coefficient.
+    candidates = data if request.regularizes_by_stopping and factor is None else rows
+    plan = decided.plan(
+        kernel,
+        penalty * (factor or 1.0),
+        _centers(decided, kernel, penalty, candidates, count >= n_rows, count, engine),
+        loss=decided.loss,
+        solver=Falkon() if stopping.held_out and type(request.solver) is Fastest else request.solver,
+        stopping=dataclasses.replace(stopping, deadline=began + _LAST_MOMENT * budget),
+        verbose=request.verbose,
+    )
+    if plan.loss.needs_pilot:
+        plan = dataclasses.replace(plan, loss=choose_widths(plan, rows, engine))
+    return Choice(plan, rows, penalty, findings)
+
+
+def _tame_extremes(
+    request: Request, kernel: Kernel, data: Dataset, engine: Engine
+) -> tuple[Dataset, float | None]:
+    """Data on which no extreme cell decides the fit, and the factor on the penalty if there was any."""
+    if not extremes.is_unbounded(kernel, data) or not len(rows := extremes.extreme_rows(data)):
+        return data, None
+    if isinstance(request.kernel, str) or request.penalty is None:  # A stated problem keeps all its rows.
+        data = extremes.without_wrong_rows(data, rows, kernel, request.loss, engine)
+    bounded = extremes.with_bounded_leverage(data, rows, kernel)
+    return bounded, data.moments.total_weight / bounded.moments.total_weight
+
+
+def _centers(
+    request: Request,
+    kernel: Kernel,
+    penalty: float | Array,
+    data: Dataset,
+    every_row: bool,
+    count: int,
+    engine: Engine,
+) -> Points | None:
+    centers, rng = request.centers, np.random.default_rng(request.seed)
+    linear = isinstance(kernel, Linear) and data.n_features <= min(count, MOST_LINEAR_FEATURES)
+    if centers is None and linear and request.solver.needs_factor:
+        return axes(data, rng)
+    if isinstance(centers, int | None):
+        if every_row:
+            return None
+        centers = Uniform()
+    if not isinstance(centers, Selector):
+        return centers
+    return centers.select(data, CenterRequest(count, kernel, float(np.mean(penalty)), engine, rng))

@@ -1,0 +1,1 @@
+"""Posterior variances, and their calibration on held-out rows."""

@@ -1,0 +1,110 @@
+"""Turning a fit's variances into error bars, by how rows that were held out fared."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.rows import Array
+from wellposed.engines.base import Engine
+from wellposed.fitting import Plan
+from wellposed.problems.model import Model
+from wellposed.uncertainty.posterior import Posterior
+
+_ROWS_FOR_A_TAIL = 1000
+_EVIDENCE_ROWS = 600
+# Ridges, as shares of k(x, x), above which data is noisy, and below which a fit interpolates.
+_NOISY_RIDGE, _INTERPOLATING_RIDGE = 1e-2, 1e-7
+# A design has gaps if the variance between its rows is this many times that at a held-out row.
+_GAP_RATIO = 4.0
+# The lengths were fitted to the same rows, which lowers the estimate. Set by benchmarks/designs.py.
+_SIGNAL_MARGIN = 2.0
+
+
+class HeldOut(NamedTuple):
+    """A trial fit's values at rows that it had not seen."""
+
+    rows: Dataset
+    values: Array  # Rows × outputs.
+    ridges: Array  # For each output, the penalty times the number of rows, as for least squares.
+    # From those ridges to the posterior variance at some of the rows, and their numbers.
+    variances: Callable[[Array], tuple[Array, Array]]
+    effective_rows: float  # The number of rows that turns a ridge into the final fit's penalty.
+
+
+def posterior_for(
+    plan: Plan, model: Model, data: Dataset, trial: HeldOut | None, engine: Engine
+) -> Posterior:
+    """The Gaussian process that is scaled to a trial's errors and has their noise, or else the plain one."""
+    loss = plan.loss
+    posterior = Posterior.of(plan.kernel, plan.centers, plan.penalty / loss.penalty_unit(data), data, engine)
+    if trial is not None:
+        variances, rows = trial.variances(trial.ridges)
+        errors, weights = loss.residuals(trial.rows, trial.values)[rows], trial.rows.row_weights()[rows]
+        signal, posterior.noise = _signal_and_noise(errors, variances, weights, trial.ridges)
+        posterior.signal = np.maximum(signal, _signal_in_gaps(plan, data, trial.ridges))
+        # An early-stopped fit has no penalty of its own.
+        posterior.penalty = np.where(
+            posterior.penalty > 0, posterior.penalty, trial.ridges / trial.effective_rows
+        )
+    elif not loss.quadratic:  # The noise that the fit leaves is the signal times the ridge.
+        sample = data.sample(_EVIDENCE_ROWS, np.random.default_rng(0)).in_memory()
+        noise = np.average(
+            loss.residuals(sample, model.predict(sample.X, engine)) ** 2, 0, sample.row_weights()
+        )
+        posterior.signal = noise / np.maximum(posterior.penalty * data.n_rows, 1e-12)
+    elif plan.fit_intercept:
+        posterior.signal = np.where(data.moments.variance > 0, data.moments.variance, 1.0)
+    return posterior
+
+
+def _signal_in_gaps(plan: Plan, data: Dataset, ridges: Array) -> Array:
+    """For each output, the signal's variance if held-out rows cannot show it, and otherwise zero.
+
+    On a noise-free design such as a sweep, a held-out row lies between its neighbours, and says nothing of
+    the gaps between the settings. The estimate is then MacKay's: ‖f‖² over the degrees of freedom of f.
+    """
+    if not (plan.loss.quadratic and plan.kernel.has_formula and ridges.min() < _NOISY_RIDGE):
+        return np.zeros(len(ridges))
+    rng = np.random.default_rng(0)
+    sample = data.sample(_EVIDENCE_ROWS, rng).in_memory()
+    X, K = sample.X[:], plan.kernel(sample.X)
+    size = float(np.median(K.diagonal()))
+    values, vectors = linalg.eigh(K, driver="evd")
+    values, ridges = values.clip(0)[:, None], np.maximum(ridges, 1e-13 * size)
+    inverse = 1 / (values + ridges)
+    targets = vectors.T @ (sample.targets() - sample.moments.mean * plan.fit_intercept)
+    signal = np.sum(values * (inverse * targets) ** 2, axis=0) / np.sum(values * inverse, axis=0).clip(1)
+    # Both variances include the ridge: that of a row given the others, and that midway between two rows.
+    between = 0.5 * X + 0.5 * X[rng.permutation(sample.n_rows)]
+    at_rows = np.median(1 / (vectors**2 @ inverse), axis=0)
+    in_gaps = (
+        plan.kernel.diagonal(between)[:, None] + ridges - (plan.kernel(between, X) @ vectors) ** 2 @ inverse
+    )
+    has_gaps = (np.median(in_gaps, axis=0) > _GAP_RATIO * at_rows) & (ridges < _NOISY_RIDGE * size)
+    return _SIGNAL_MARGIN * signal * (has_gaps | (ridges < _INTERPOLATING_RIDGE * size))
+
+
+def _signal_and_noise(errors: Array, variances: Array, weights: Array, ridges: Array) -> tuple[Array, Array]:
+    """For each output, the a and b under which errors of variance a · v + b are likeliest.
+
+    The model itself says that b / a is its ridge. The errors must give evidence for another ratio.
+    """
+    log_factors, shares = np.linspace(-7, 7, 57), weights / weights.sum()
+    signals, costs = [], []
+    for log_factor in log_factors:
+        expected = variances + ridges * np.exp(log_factor)
+        signals.append(shares @ (errors**2 / expected))
+        misfit = np.log(signals[-1] + np.finfo(float).tiny) + shares @ np.log(expected)
+        costs.append(min(len(errors), 200) * misfit + log_factor**2)
+    best = np.argmin(costs, axis=0)
+    signal = np.array(signals)[best, np.arange(len(best))]
+    ratio = ridges * np.exp(log_factors[best])
+    if len(errors) >= _ROWS_FOR_A_TAIL:
+        # Errors are rarely Gaussian, and it is the 95% interval that is most often read.
+        squares = errors**2 / (variances + ratio)
+        tail = np.quantile(squares, 0.95, axis=0, weights=shares, method="inverted_cdf") / 1.96**2
+        signal = tail.clip(0.7 * signal, 2 * signal)
+    return signal, signal * ratio
