@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import linalg, sparse
 
 import wellposed
 from wellposed import KernelClassifier, KernelRegressor
@@ -133,6 +133,16 @@ def test_a_saved_stream_moves_as_the_original_does(form, tmp_path):
         for m in (model, wellposed.load(tmp_path / "model.wp"))
     )
     assert_array_equal(first.dual_coef_, second.dual_coef_)
+
+
+def test_a_summary_from_a_machine_that_rounds_otherwise_is_carried():
+    model = KernelRegressor(**GIVEN).partial_fit(X[ALONG[:2000]], Y[ALONG[:2000]])
+    summary = model.stream_.summary
+    angles = 1e-4 * np.random.default_rng(0).normal(size=summary.covariance.shape)
+    turn = linalg.expm(angles - angles.T)
+    summary.feature_mean, summary.cross = turn @ summary.feature_mean, turn @ summary.cross
+    summary.covariance = turn @ summary.covariance @ turn.T
+    assert error(stream(model, ALONG[2000:], X, Y)) < 2 * error(KernelRegressor(**GIVEN).fit(X, Y))
 
 
 def test_a_reservoir_estimates_weighted_sums():

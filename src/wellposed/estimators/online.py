@@ -50,7 +50,7 @@ class OnlineEstimator(KernelEstimator):
         self.stream_ = Stream(float(data.moments.total_weight))
 
     def _learn_batch(self, data: Dataset, *, flat: bool) -> None:
-        request = Request.from_params(self.get_params(deep=False), data.n_features, data.n_outputs)
+        request = Request.from_params(vars(self), data.n_features, data.n_outputs)
         if not self.__sklearn_is_fitted__():
             return self._refit(request, data, 0, flat)
         if data.n_outputs != (n_outputs := np.size(self.intercept_)):

@@ -13,7 +13,7 @@ from wellposed.problems.model import Model
 from wellposed.problems.precision import FLOAT64
 
 _SIGN_FLIPS = 4  # Copies of the residuals with random signs, which measure their noise.
-# Where the rows vary this many times more than their sample, a regression on it is not trusted.
+# Where the rows vary this many times more or less than their sample, a regression on it is not trusted.
 _MOST_VARIANCE_RATIO = 4
 
 
@@ -103,16 +103,18 @@ class Carrier:
         remainder = (new.cross - slopes @ (directions.T @ with_targets))[:, n_outputs:]
 
         # The summary corrects the sample's moments, as far as the regression can be trusted.
-        damped = slopes / np.maximum(1, (ratios - 1) / _MOST_VARIANCE_RATIO)
-        mean = new.feature_mean + damped @ (directions.T @ (summary.feature_mean - old.feature_mean))
-        change = (damped * (ratios.clip(0) - 1)) @ slopes.T
+        ratios = ratios.clip(1e-12)
+        doubt = 1 - np.minimum(1, _MOST_VARIANCE_RATIO * np.minimum(ratios, 1 / ratios)) ** 2
+        trusted, with_fit = slopes * (1 - doubt), with_targets[:, :n_outputs]
+        shift = directions.T @ (summary.feature_mean - old.feature_mean)
+        mean = new.feature_mean + trusted @ shift
+        target_mean = summary.target_mean - (doubt * shift) @ directions.T @ with_fit
+        change = (trusted * (ratios - 1)) @ slopes.T
         covariance = new.covariance + (change + change.T) / 2
-        cross = new.cross[:, :n_outputs] + damped @ (
-            directions.T @ (summary.cross - with_targets[:, :n_outputs])
-        )
+        cross = new.cross[:, :n_outputs] + trusted @ (directions.T @ (summary.cross - with_fit))
         form = engine.symmetric(new.covariance).inverse_form(max(self.penalty, _floor(basis)))
         cross += self._trust(form(remainder)) * remainder[:, :n_outputs]
-        return Summary(summary.weight, basis.kept, mean, summary.target_mean, covariance, cross)
+        return Summary(summary.weight, basis.kept, mean, target_mean, covariance, cross)
 
     def _trust(self, variances: Array) -> Array:
         """The James–Stein factor on the residuals, from the variance that r explains of them and of noise."""
