@@ -1,7 +1,6 @@
 """All that a solver knows of a problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -44,31 +43,6 @@ class Origin(NamedTuple):
     objective: Array
 
 
-class Batches(ABC):
-    """A problem taken a few rows of A at a time. Row numbers are always ascending."""
-
-    n_rows: int
-
-    @abstractmethod
-    def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
-        """These rows' part of rhs − (G + λ) x, and of each column's misfit."""
-
-    @abstractmethod
-    def gram(self, rows: Array, others: Array) -> Array:
-        """The inner products of some rows with others."""
-
-    def gram_times(self, rows: Array, batch: Array, V: Array) -> Array:
-        return self.gram(rows, batch) @ V
-
-    @abstractmethod
-    def largest_row(self) -> float:
-        """A bound on the squared norm of any row."""
-
-    def fetching(self, batches: list[Array]) -> Iterator[Array]:
-        """Each batch in turn, with its rows read ahead if reading is slow."""
-        return iter(batches)
-
-
 class Problem(ABC):
     """Minimise ‖A f − g‖² + λ‖f‖² for each column of g, by solving (G + λ) x = rhs.
 
@@ -100,9 +74,6 @@ class Problem(ABC):
     @abstractmethod
     def eigensystem(self, least: float = 0.0) -> Eigensystem:
         """It may leave out the eigenvalues below `least`."""
-
-    @abstractmethod
-    def batches(self) -> Batches: ...
 
     def resolvent(self) -> Resolvent:
         values, vectors, rhs = self.eigensystem()

@@ -1,28 +1,81 @@
-"""The learning problems, a batch of rows at a time, for stochastic gradients."""
+"""Each problem, a batch of rows at a time, for stochastic gradients."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from wellposed.data.columns import squares
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points, blocks, row_width, slices
+from wellposed.data.rows import Array, Points, blocks, densify, row_width, slices
 from wellposed.engines.base import KernelMatrix, centering
-from wellposed.problems.base import Batches
-
-if TYPE_CHECKING:
-    from wellposed.problems.exact import ExactProblem
-    from wellposed.problems.nystrom import NystromProblem
+from wellposed.problems.base import Problem
+from wellposed.problems.exact import ExactProblem
+from wellposed.problems.linear import LinearProblem
+from wellposed.problems.nystrom import NystromProblem
 
 _FETCHED_ENTRIES = 2**24
 _BLOCK_ROWS = 2048
 
 
+class Batches(ABC):
+    """A problem taken a few rows of A at a time. Row numbers are always ascending."""
+
+    n_rows: int
+
+    @abstractmethod
+    def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
+        """These rows' part of rhs − (G + λ) x, and of each column's misfit."""
+
+    @abstractmethod
+    def gram(self, rows: Array, others: Array) -> Array:
+        """The inner products of some rows with others."""
+
+    def gram_times(self, rows: Array, batch: Array, V: Array) -> Array:
+        return self.gram(rows, batch) @ V
+
+    @abstractmethod
+    def largest_row(self) -> float:
+        """A bound on the squared norm of any row."""
+
+    def fetching(self, batches: list[Array]) -> Iterator[Array]:
+        """Each batch in turn, with its rows read ahead if reading is slow."""
+        return iter(batches)
+
+
+def batches_of(problem: Problem) -> Batches:
+    if isinstance(problem, LinearProblem):
+        return RowBatches(problem)
+    if isinstance(problem, NystromProblem):
+        return NystromBatches(problem)
+    assert isinstance(problem, ExactProblem)
+    return ExactBatches(problem)
+
+
+class RowBatches(Batches):
+    def __init__(self, problem: LinearProblem) -> None:
+        self.problem, self.A = problem, problem.operator.rows()
+        self.n_rows = self.A.shape[0]
+
+    def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
+        block = self.A[rows]
+        errors = self.problem.g[rows] - block @ x
+        decay = self.problem.penalty * len(rows) / self.n_rows
+        return block.T @ errors - decay * x, squares(errors)
+
+    def gram(self, rows: Array, others: Array) -> Array:
+        return densify(self.A[rows] @ self.A[others].T)
+
+    def largest_row(self) -> float:
+        A = self.A
+        return float(np.max((A * A).sum(axis=1) if sparse.issparse(A) else np.einsum("ij,ij->i", A, A)))
+
+
 class ExactBatches(Batches):
     """Only a batch is ever prepared as centres, and all rows stream past it, so no copy of X is held."""
 
-    def __init__(self, problem: "ExactProblem") -> None:
+    def __init__(self, problem: ExactProblem) -> None:
         self.problem, self.n_rows, self._held = problem, problem.data.n_rows, problem.small_matrix
         self._batch: tuple[Array, Points] | None = None
         shares, everything = problem.roots**2, np.arange(self.n_rows)
@@ -79,7 +132,7 @@ class ExactBatches(Batches):
 
 
 class NystromBatches(Batches):
-    def __init__(self, problem: "NystromProblem") -> None:
+    def __init__(self, problem: NystromProblem) -> None:
         self.problem, self.n_rows = problem, problem.data.n_rows
         self._fetched: tuple[Array, Dataset] | None = None
 

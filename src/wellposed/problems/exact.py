@@ -8,8 +8,7 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.engines.base import KernelMatrix, LinearMap, Precision, Symmetric, weigh_gram
-from wellposed.problems.base import Batches, Eigensystem
-from wellposed.problems.batches import ExactBatches
+from wellposed.problems.base import Eigensystem
 from wellposed.problems.features import FeatureMap
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
@@ -79,9 +78,6 @@ class ExactProblem(LearningProblem):
         mean = weigh_gram(G, self.roots[:, 0] ** 2, centered=self.fit_intercept, keep_constant=False)
         vars(self).setdefault("kernel_mean", mean)
         return Eigensystem.of(G, self.rhs, least)
-
-    def batches(self) -> Batches:
-        return ExactBatches(self)
 
     def preconditioned(self, rows: int, *, head_start: bool = False) -> tuple[Self, LinearMap]:
         """The inverse of a Nyström approximation of G, by Woodbury's identity. It stores nothing n × rows."""

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, sparse
+from scipy import linalg
 
 from wellposed.data.columns import squares
-from wellposed.data.rows import Array, Points, densify
+from wellposed.data.rows import Array, Points
 from wellposed.memory import NotEnoughMemory, available_memory, format_size
-from wellposed.problems.base import Batches, Eigensystem, Problem
+from wellposed.problems.base import Eigensystem, Problem
 
 # A misfit below this share of ‖g‖² has lost too many digits to be taken from the normal equations.
 _CANCELLED = 1e-8
@@ -127,25 +127,3 @@ class LinearProblem(Problem):
     def solve_directly(self) -> Array:
         values, vectors, rhs = self.eigensystem()
         return vectors @ (rhs / (values[:, None] + self.penalty))
-
-    def batches(self) -> Batches:
-        return _RowBatches(self)
-
-
-class _RowBatches(Batches):
-    def __init__(self, problem: LinearProblem) -> None:
-        self.problem, self.A = problem, problem.operator.rows()
-        self.n_rows = self.A.shape[0]
-
-    def descent(self, rows: Array, x: Array) -> tuple[Array, Array]:
-        block = self.A[rows]
-        errors = self.problem.g[rows] - block @ x
-        decay = self.problem.penalty * len(rows) / self.n_rows
-        return block.T @ errors - decay * x, squares(errors)
-
-    def gram(self, rows: Array, others: Array) -> Array:
-        return densify(self.A[rows] @ self.A[others].T)
-
-    def largest_row(self) -> float:
-        A = self.A
-        return float(np.max((A * A).sum(axis=1) if sparse.issparse(A) else np.einsum("ij,ij->i", A, A)))

@@ -10,8 +10,7 @@ from wellposed.data.columns import dots, squares
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Mapped, Rows, blocks
 from wellposed.engines.base import Basis, KernelMatrix, LinearMap, Precision, Pullback, Symmetric
-from wellposed.problems.base import Batches, Eigensystem, Origin
-from wellposed.problems.batches import NystromBatches
+from wellposed.problems.base import Eigensystem, Origin
 from wellposed.problems.features import FeatureMap
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.model import Model
@@ -141,9 +140,6 @@ class NystromProblem(LearningProblem):
     def eigensystem(self, least: float = 0.0) -> Eigensystem:
         G, rhs = self._moments(0.0)
         return Eigensystem.of(G.dense(), rhs, least)
-
-    def batches(self) -> Batches:
-        return NystromBatches(self)
 
     def preconditioned(self, rows: int, *, head_start: bool = False) -> tuple[Self, LinearMap]:
         """FALKON's preconditioner, with the covariance estimated from some rows as well as the centres."""

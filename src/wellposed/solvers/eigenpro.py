@@ -10,6 +10,7 @@ from scipy import linalg
 from wellposed.data.rows import Array
 from wellposed.parameters import check_count, given
 from wellposed.problems.base import Problem
+from wellposed.problems.batches import batches_of
 from wellposed.problems.projected import ProjectedProblem
 from wellposed.solvers.base import Step
 from wellposed.solvers.lanczos import eigenvalue_bound, least_curvature
@@ -44,7 +45,7 @@ class EigenPro(SGD):
         return super().iterates(problem, start, tol)
 
     def schedule(self, problem: Problem) -> Schedule:
-        batches = problem.batches()
+        batches = batches_of(problem)
         n = batches.n_rows
         # The eigenvectors take time s³, which is kept near that of a pass.
         size = given(self.preconditioner_rows, np.clip(n ** (2 / 3) * 2, 256, 3000))
@@ -94,7 +95,7 @@ class EigenPro(SGD):
                 remainder, errors = problem.remainder(rows, x, rng)
                 learnt = next(self.passes(self.schedule(remainder), remainder, None))
                 aimed = interpolation.aimed_at(remainder.model(learnt.solution), rng)
-                steps = self.passes(schedule._replace(batches=aimed.batches()), aimed, None)
+                steps = self.passes(schedule._replace(batches=batches_of(aimed)), aimed, None)
                 moved = next(islice(steps, _PROJECTION_PASSES - 1, None))
                 x = x + problem.stack(aimed.model(moved.solution))
                 total, misfit = total + x, misfit + errors

@@ -9,7 +9,8 @@ import numpy as np
 
 from wellposed.data.rows import Array
 from wellposed.parameters import check_choice, check_count, check_positive, given
-from wellposed.problems.base import Batches, Problem
+from wellposed.problems.base import Problem
+from wellposed.problems.batches import Batches, batches_of
 from wellposed.solvers.base import Diverged, Solver, Step
 from wellposed.solvers.lanczos import eigenvalue_bound, least_curvature
 
@@ -78,7 +79,7 @@ class SGD(Solver):
             yield Step(answer, state=state | {"step_size": np.array(step_size), "batch_size": np.array(size)})
 
     def schedule(self, problem: Problem) -> Schedule:
-        batches = problem.batches()
+        batches = batches_of(problem)
         n = batches.n_rows
         n_batches = -(-n // int(given(self.batch_size, math.isqrt(n))))
         if step_size := given(self.step_size):
