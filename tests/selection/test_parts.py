@@ -9,7 +9,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from wellposed import KernelRegressor
 from wellposed.data.dataset import Dataset
-from wellposed.kernels import Gaussian, Laplacian, Matern
+from wellposed.kernels import Categorical, Constant, Gaussian, Laplacian, Matern, Periodic, Polynomial
 from wellposed.selection.criteria import leave_one_out, marginal_likelihood
 from wellposed.selection.surface import Candidate, Surface
 from wellposed.selection.trials import LeaveOneOut
@@ -17,6 +17,8 @@ from wellposed.selection.validation import hold_out
 
 rng = np.random.default_rng(0)
 X, Y, WEIGHTS = rng.standard_normal((25, 3)), rng.standard_normal((25, 2)), rng.uniform(0.5, 2, 25)
+MIXED = "auto" * Matern(["auto", 2.0], columns=[2, 0]) * Periodic("auto", period=[1.1, 2.3, 3.1])
+MIXED += Polynomial(2, length_scale="auto") * Categorical("auto", columns=[0, 1]) + Gaussian(2.0)
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -41,11 +43,17 @@ def test_leave_one_out_is_a_fit_without_each_row(fit_intercept):
         (Laplacian(p=1), "each"),
         (Matern(), "each"),
         (Laplacian(), "map"),
+        (MIXED, "common"),
+        (MIXED, "each"),
     ],
 )
 def test_the_criteria_have_the_right_gradients(criterion, kernel, freedom):
-    surface = Surface(Candidate(kernel, 0.1, freedom), Dataset(X, Y, WEIGHTS), (1e-3, 10))
-    theta, rows = 0.2 * np.random.default_rng(1).standard_normal(surface.size), np.arange(25)
+    start = kernel.map_leaves(
+        lambda leaf: Constant(0.7) if isinstance(leaf, Constant) else leaf.with_auto_as(1.2)
+    )
+    request = kernel if kernel.has_auto else None
+    surface = Surface(Candidate(start, 0.1, freedom), Dataset(X.round(1), Y, WEIGHTS), (1e-3, 10), request)
+    theta, rows = 0.2 * np.random.default_rng(1).standard_normal(surface.size), None
     expected = approx_fprime(theta, lambda theta: surface.at(theta, rows, criterion)[0], 1e-6)
     np.testing.assert_allclose(surface.at(theta, rows, criterion)[1], expected, rtol=1e-3, atol=1e-3)
 

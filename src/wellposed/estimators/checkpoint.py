@@ -17,7 +17,7 @@ from wellposed.atomic import replacing
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows, scan
 from wellposed.fitting import Plan
-from wellposed.kernels import Custom
+from wellposed.kernels import Custom, Kernel
 from wellposed.selection.request import Request
 
 _KIND = "wellposed checkpoint"
@@ -50,7 +50,7 @@ class Checkpoint:
         self._header = {"format": _FORMAT, "seed": str(self.request.seed)}
         self._agree("settings", _digest(self.request))
         self._agree("data", _digest([_summary(part) for part in (data.X, data.Y, data.weights)]))
-        if isinstance(request.kernel, Custom):
+        if isinstance(request.kernel, Kernel) and any(isinstance(k, Custom) for k in request.kernel.leaves):
             # A function is known only by its values.
             probe = data.X[np.arange(0, data.n_rows, 1 + data.n_rows // 32)]
             self._agree("kernel values", _digest(request.kernel(probe, probe).astype(np.float32)))

@@ -9,8 +9,9 @@ _KERNEL = """\
 kernel : "auto", str, Kernel or callable, default="auto"
     "auto" chooses the family, the scaling of the features, and a length for each or a linear map
     where held-out rows say that it helps. A name ("gaussian", "matern", "laplacian", "polynomial",
-    "linear") fixes the family. An object from `wellposed.kernels`, a function `(A, B) -> block` or
-    "precomputed" is used as given."""
+    "linear") fixes the family. Objects from `wellposed.kernels` combine with `+` and `*`, and are used
+    as given, but for lengths and amplitudes that are "auto". A scikit-learn kernel, a function
+    `(A, B) -> block` or "precomputed" is used as given."""
 
 _FITTING = """\
 centers : "auto", "all", int, array or selector, default="auto"

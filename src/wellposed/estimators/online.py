@@ -69,7 +69,7 @@ class OnlineEstimator(KernelEstimator):
         twin = self._twin(request.seed, self.centers if keeps_rows else self._bounded_centers())
         if keeps_rows and choices_stand(data, tuned_at):
             twin.kernel, twin.penalty = self.kernel_, self._penalty_for(data.moments.total_weight)
-            searched = isinstance(self.kernel, str) or is_auto(self.penalty)
+            searched = request.searches_kernel or is_auto(self.penalty)
             if searched and is_auto(getattr(self, "calibrate_std", None)):
                 twin.set_params(calibrate_std=True)
         else:

@@ -15,7 +15,7 @@ from wellposed.engines.base import Engine
 from wellposed.engines.cuda.tensors import TensorRows, like
 from wellposed.engines.failures import with_fallback
 from wellposed.estimators.inputs import check_block, check_inputs, check_lazy_inputs
-from wellposed.kernels import Custom, Precomputed
+from wellposed.kernels import Kernel
 from wellposed.memory import NotEnoughMemory
 from wellposed.parameters import is_auto, is_count
 from wellposed.selection.request import ALL_ROWS, Request
@@ -103,7 +103,7 @@ def _names_card(device: Any) -> bool:
 def _options(estimator: Any, device: str, X: Rows, kernel: Any) -> dict[str, Any]:
     """The arguments of `select_engine`."""
     required = _names_card(device)
-    if (required or is_auto(device)) and isinstance(kernel, Custom | Precomputed):
+    if (required or is_auto(device)) and isinstance(kernel, Kernel) and not kernel.has_formula:
         device = "cpu"
     elif is_auto(device) and isinstance(X, TensorRows):
         device = str(X.tensor.device)

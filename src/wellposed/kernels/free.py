@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from wellposed.data.rows import Array, Points, densify, slices
-from wellposed.kernels.base import Constant, Kernel
+from wellposed.kernels.base import Composite, Constant, Kernel, Product, Sum
 from wellposed.kernels.expressions import Atom
 from wellposed.kernels.forms import Form
 from wellposed.kernels.pairwise import DISTANCES
@@ -21,6 +21,30 @@ Freedom = Literal["common", "each", "map"]
 # In gradients, coordinates are cut here. Beyond it, differences of their products would be rounding error.
 _FARTHEST = 1e4
 _STRIP_ENTRIES = 2**13
+
+
+def with_auto_amplitudes(kernel: Kernel) -> Kernel:
+    """A kernel that is to be learned, with an "auto" factor on each summand that has no factor."""
+    terms = [leaf for leaf in kernel.leaves if isinstance(leaf, FormulaKernel) and leaf.has_auto]
+    if not (kernel.has_formula and all(term.is_differentiable for term in terms)):
+        raise ValueError(
+            f"'auto' is learned only in built-in kernels and their combinations, not in {kernel!r}."
+        )
+
+    def complete(part: Kernel) -> Kernel:
+        if not isinstance(part, Composite):
+            return part
+        parts = [complete(each) for each in part.kernels]
+        if isinstance(part, Sum):
+            parts = [each if amplitudes(each) else Product.of("auto", each) for each in parts]
+        return part.replace(kernels=tuple(parts))
+
+    return complete(kernel)
+
+
+def amplitudes(summand: Kernel) -> list[Constant]:
+    factors = summand.kernels if isinstance(summand, Product) else [summand]
+    return [factor for factor in factors if isinstance(factor, Constant)]
 
 
 class FreeParameters:
@@ -94,9 +118,11 @@ class _Lengths:
     """One term's lengths and map. Its value is the statistic of each pair of rows."""
 
     def __init__(self, start: FormulaKernel, free: Array, freedom: Freedom, n_features: int) -> None:
-        d = len(np.arange(n_features)[start.column_index]) if start.columns is not None else n_features
+        d = n_features if start.columns is None else np.size(start.columns)
+        # The statistic is proportional to the lengths to the minus this power.
         self.start, self._power = start, 2 if start.statistic in ("sqeuclidean", "dot") else 1
         separable = freedom != "common" and d > 1 and (self._power == 2 or start.linear_map is None)
+        # The columns with a factor of their own. Where some lengths are given, there is no common one.
         self._separate: Any = np.flatnonzero(np.broadcast_to(free, d)) if separable or not free.all() else []
         self._counts = [int(free.all()), len(self._separate), d * d * (freedom == "map")]
         self.kinds = np.repeat(["common", "each", "mixing"], self._counts).tolist()
@@ -128,27 +154,28 @@ class _Lengths:
 
     def gradient(self, theta: Array, X: Points, statistic: Array, W: Array) -> Array:
         """Of Σ Wᵢⱼ statisticᵢⱼ."""
-        parts = [[self._power * np.vdot(W, statistic)] * self._counts[0]]
+        common = np.full(self._counts[0], self._power * np.vdot(W, statistic))
         if not len(self._separate):
-            return np.array(parts[0])
+            return common
         term, cut = self.moved(theta), _FARTHEST if self.start.statistic in DISTANCES else np.inf
         mixing = None if term.linear_map is None else np.asarray(term.linear_map)
-        scaled = (term if mixing is None else term.replace(linear_map=None)).anchor(densify(X)).points
-        scaled = scaled.clip(-cut, cut)
+        scaled = term.replace(linear_map=None).anchor(densify(X)).points.clip(-cut, cut)
         if self._power == 1:
-            pairs, levels = 2 * squareform(W, checks=False), term.statistic == "mismatch"
-            columns = scaled[:, : self._d] if levels else scaled
-            sums = [
-                pairs @ pdist(column[:, None], "hamming" if levels else "cityblock") for column in columns.T
-            ]
-            by_column = sums * scaled[0, self._d :] if levels else np.array(sums)
+            return np.append(common, _sums_by_column(term.statistic, scaled, W)[self._separate])
+        points = scaled if mixing is None else scaled @ mixing
+        if term.statistic == "dot":
+            by_point = 2 * W @ points
         else:
-            points = scaled if mixing is None else scaled @ mixing
-            if term.statistic == "dot":
-                by_point = 2 * W @ points
-            else:
-                W[(statistic == 0) | (statistic == self._cut)] = 0
-                by_point = 4 * (W.sum(axis=1)[:, None] * points - W @ points)
-            by_column = np.sum(scaled * (by_point if mixing is None else by_point @ mixing.T), axis=0)
-        parts.append(by_column.reshape(-1, self._d).sum(axis=0)[self._separate])
-        return np.concatenate([*parts, (scaled.T @ by_point).ravel() if self._counts[2] else []])
+            W[(statistic == 0) | (statistic == self._cut)] = 0
+            by_point = 4 * (W.sum(axis=1)[:, None] * points - W @ points)
+        by_scaled = scaled * (by_point if mixing is None else by_point @ mixing.T)
+        each = by_scaled.reshape(-1, self._d).sum(axis=0)[self._separate]
+        return np.concatenate([common, each, (scaled.T @ by_point).ravel() if self._counts[2] else []])
+
+
+def _sums_by_column(statistic: str, points: Array, W: Array) -> Array:
+    """Each column's part of Σ Wᵢⱼ statisticᵢⱼ, for "cityblock" and "mismatch"."""
+    pairs, metric, weights = 2 * squareform(W, checks=False), "cityblock", 1.0
+    if statistic == "mismatch":
+        metric, (points, (weights, *_)) = "hamming", np.hsplit(points, 2)
+    return weights * np.array([pairs @ pdist(column[:, None], metric) for column in points.T])

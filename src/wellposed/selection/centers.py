@@ -12,7 +12,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, as_points, densify, row_width
 from wellposed.engines.base import Engine
 from wellposed.kernels import Kernel
-from wellposed.kernels.terms import FormulaKernel
+from wellposed.kernels.forms import AnchoredForm, Form
 from wellposed.parameters import Parameters, check_count, given
 from wellposed.problems.model import Model
 from wellposed.selection.copies import first_copies
@@ -141,8 +141,8 @@ class KMeans(_AmongSample):
         from sklearn import cluster
 
         count, kernel, _, engine, rng = request
-        if isinstance(kernel, FormulaKernel):
-            points = kernel.anchor(pool.X).points
+        if kernel.has_formula:
+            points = AnchoredForm(Form(kernel.trace), pool.X).coordinates
         else:
             points = pool.X[:].astype(float)
         if sparse.issparse(points):
@@ -198,6 +198,6 @@ def uniform_centers(data: Dataset, count: int, rng: np.random.Generator) -> Poin
 def axes(data: Dataset, rng: np.random.Generator) -> Points:
     """A centre along each feature, as long as its spread. They span every linear function."""
     X = data.sample(1000, rng).in_memory().X[:]
-    spreads = feature_scales(densify(X))[1]
+    spreads = feature_scales(densify(X))
     points = np.diag(np.where(spreads > 0, spreads, 1.0))
     return sparse.csr_array(points) if sparse.issparse(X) else points

@@ -23,11 +23,13 @@ _PATCH_ROWS = 400
 _PATCHES_AT_ONCE = 10
 _STEPS = {"common": 60, "each": 300, "map": 500}
 _EVALUATIONS = {"common": 8, "each": 20, "map": 20}
+# In `explore`, the rows and the evaluations of the likelihood: for each start, and then for the best.
+_TRIAL, _FINAL = (250, 16), (FEW_ROWS, 50)
 
 
 @dataclasses.dataclass
 class Descent:
-    sample: Dataset  # In memory, with standardised targets, and centred if dense.
+    sample: Dataset  # In memory, with standardised targets.
     ridges: tuple[float, float]  # The least and the most.
     density: float  # The share of the rows that is about as dense as the final fit can resolve.
     rng: np.random.Generator
@@ -47,6 +49,22 @@ class Descent:
             theta = self._on_patches(surface, max(30, round(steps)))
         # Rounding keeps the last digits of the data from showing in the choice.
         return surface.candidate(theta.round(3))
+
+    def explore(self, starts: list[Candidate]) -> Candidate:
+        """The most likely candidate that is found from any of several starts, on a few hundred rows.
+
+        A sum's terms can share the signal in ways that interpolate equally well. The likelihood tells them
+        apart where held-out rows do not, and prefers those that extrapolate.
+        """
+        order = self.rng.permutation(self.sample.n_rows)
+
+        def descend(start: Candidate, n_rows: int, evaluations: int) -> tuple[float, Candidate]:
+            surface = Surface(start, self.sample.take(np.sort(order[:n_rows])), self.ridges, self.request)
+            value, theta = self._on_all_rows(surface, evaluations)
+            return value, surface.candidate(theta.round(3))
+
+        _, best = min((descend(start, *_TRIAL) for start in starts), key=lambda trial: trial[0])
+        return descend(best, *_FINAL)[1]
 
     def _on_all_rows(self, surface: Surface, evaluations: int) -> tuple[float, Array]:
         """Maximise the marginal likelihood, with a prior that holds the features' lengths together."""
@@ -80,24 +98,31 @@ class Descent:
         return min(seen, key=lambda pair: pair[0])
 
     def _on_patches(self, surface: Surface, steps: int) -> Array:
-        """Minimise the leave-one-out error by Adam, on a new patch of neighbouring rows at each step."""
+        """Minimise the leave-one-out error by Adam, on a new patch of neighbouring rows at each step.
+
+        A composite keeps to the likelihood, as in `explore`, and half its rows are drawn from anywhere.
+        """
         theta, mean, square = np.zeros((3, surface.size))
         d, weights = self.sample.n_features, self.sample.row_weights()
         # Noise adds up over many parameters, so each takes smaller steps.
         rate = 0.1 * surface.by_kind(
             ridge=1, amplitude=1, common=1, each=min(1, (32 / d) ** 0.5), mixing=min(d**-0.5, 5 / d)
         )
+        by_likelihood = len(surface.start.kernel.leaves) > 1
         usual_loss, patches = 0.0, self._patches(lambda: surface.candidate(theta).kernel)
         for step, rows in zip(range(1, steps + 1), patches, strict=False):
             if time.monotonic() > self.deadline:
                 break
             criterion = partial(leave_one_out, Y=self.sample.Y[rows], weights=weights[rows])
+            if by_likelihood:
+                rows = np.union1d(rows[::2], self.rng.choice(self.sample.n_rows, _PATCH_ROWS // 2))
+                criterion = partial(marginal_likelihood, Y=self.sample.Y[rows])
             try:
                 value, gradient = surface.at(theta, rows, criterion)
             except np.linalg.LinAlgError:
                 break
             usual_loss += (value - usual_loss) / min(step, 10)
-            gradient /= usual_loss + 1e-12
+            gradient /= 1.0 if by_likelihood else usual_loss + 1e-12
             mean += 0.1 * (gradient - mean)
             square += 0.02 * (gradient**2 - square)
             direction = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.98**step)) + 1e-7)

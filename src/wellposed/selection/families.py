@@ -17,7 +17,7 @@ _MOST_MAPPED_FEATURES = 300
 _MOST_CITYBLOCK_FEATURES = 300
 _MOST_CITYBLOCK_LENGTHS = 32
 _MOST_STRETCHES = 6
-_FIRST_RIDGE = 0.05
+FIRST_RIDGE = 0.05
 
 
 @dataclasses.dataclass
@@ -35,9 +35,7 @@ class Tournament:
         sample = self.descent.sample
         n, d, few = sample.n_rows, sample.n_features, sample.n_rows <= FEW_ROWS
         family = builtin.BY_NAME.get(name, Matern)
-        self.best = self._try(Candidate(family(lengths[0]), _FIRST_RIDGE))
-        for length in lengths[1:]:
-            self._challenge(Candidate(family(length), self.best.candidate.ridge))
+        self._try_starts([Candidate(family(length), FIRST_RIDGE) for length in lengths])
         common = each = self.best.candidate
         dense, any_family = not sparse.issparse(sample.X) and d > 1, name not in builtin.BY_NAME
         if dense and d <= n / 2:
@@ -54,6 +52,26 @@ class Tournament:
         if any_family and dense and rough and d <= _MOST_CITYBLOCK_FEATURES:
             self._try_cityblock(common, each)
         return self.best
+
+    def learn(self, starts: list[Candidate]) -> Score:
+        """Learn what is "auto" in the user's kernel."""
+        if len(starts[0].kernel.leaves) == 1:
+            self._try_starts(starts)
+        else:
+            self.best = self.validator(self.descent.explore(starts))
+            self.tell(self.best)
+            if not self.overlaps:
+                self._challenge(self.best.candidate, margin=1.0)
+        sample, each = self.descent.sample, self.best.candidate._replace(freedom="each")
+        added = self.descent.surface(each).size - self.descent.surface(self.best.candidate).size
+        if 0 < added <= sample.n_rows / 2 and not sparse.issparse(sample.X):
+            self._challenge(each)
+        return self.best
+
+    def _try_starts(self, starts: list[Candidate]) -> None:
+        self.best = self._try(starts[0])
+        for start in starts[1:]:
+            self._challenge(start._replace(ridge=self.best.candidate.ridge))
 
     def _try_smoothness(self) -> None:
         start = self.best

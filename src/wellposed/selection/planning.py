@@ -94,7 +94,7 @@ def _tame_extremes(
     """Data on which no extreme cell decides the fit, and the factor on the penalty if there was any."""
     if not extremes.is_unbounded(kernel, data) or not len(rows := extremes.extreme_rows(data)):
         return data, None
-    if isinstance(request.kernel, str) or request.penalty is None:  # A stated problem keeps all its rows.
+    if request.searches_kernel or request.penalty is None:  # A stated problem keeps all its rows.
         data = extremes.without_wrong_rows(data, rows, kernel, request.loss, engine)
     bounded = extremes.with_bounded_leverage(data, rows, kernel)
     return bounded, data.moments.total_weight / bounded.moments.total_weight
@@ -110,7 +110,7 @@ def _centers(
     engine: Engine,
 ) -> Points | None:
     centers, rng = request.centers, np.random.default_rng(request.seed)
-    linear = isinstance(kernel, Linear) and data.n_features <= min(count, MOST_LINEAR_FEATURES)
+    linear = kernel.is_linear and data.n_features <= min(count, MOST_LINEAR_FEATURES)
     if centers is None and linear and request.solver.needs_factor:
         return axes(data, rng)
     if isinstance(centers, int | None):

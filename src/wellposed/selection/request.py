@@ -14,7 +14,8 @@ from sklearn.utils import check_array, check_random_state
 from wellposed import solvers
 from wellposed.data.rows import Array, Points, as_points
 from wellposed.fitting.plan import Plan, Scoring
-from wellposed.kernels import Custom, Kernel, Precomputed, builtin
+from wellposed.kernels import Custom, Kernel, Precomputed, as_kernel, builtin
+from wellposed.kernels.free import with_auto_amplitudes
 from wellposed.losses import Loss, as_loss
 from wellposed.parameters import check_choice, check_count, check_positive, given, is_auto, is_count, on_host
 from wellposed.problems import precision
@@ -90,8 +91,12 @@ class Request:
         return self.penalty is None and not self.solver.needs_penalty
 
     @property
+    def searches_kernel(self) -> bool:
+        return isinstance(self.kernel, str) or self.kernel.has_auto
+
+    @property
     def needs_search(self) -> bool:
-        return isinstance(self.kernel, str) or (self.penalty is None and self.solver.needs_penalty)
+        return self.searches_kernel or (self.penalty is None and self.solver.needs_penalty)
 
     def plan(self, kernel: Kernel, penalty: float | Array, centers: Points | None, **others: Any) -> Plan:
         """A plan with this request's intercept, precision and seed."""
@@ -121,14 +126,14 @@ def _check_newton(request: Request, loss: str) -> None:
 
 
 def _kernel(kernel: Any, n_features: int) -> Kernel | str:
-    if isinstance(kernel, Kernel):
+    if callable(kernel):
+        kernel = as_kernel(kernel, n_features)
         kernel.check()
         kernel.check_features(n_features)
-        return copy.copy(kernel) if isinstance(kernel, Custom) else copy.deepcopy(kernel)
-    if isinstance(kernel, type):
-        raise ValueError(f"kernel must be an object such as {kernel.__name__}(), not the class itself.")
-    if callable(kernel):
-        return Custom(kernel)
+        kernel = kernel.map_leaves(
+            lambda leaf: (copy.copy if isinstance(leaf, Custom) else copy.deepcopy)(leaf)
+        )
+        return with_auto_amplitudes(kernel) if kernel.has_auto else kernel
     check_choice("kernel", kernel, ("auto", *builtin.BY_NAME, "precomputed"))
     return Precomputed() if kernel == "precomputed" else kernel
 

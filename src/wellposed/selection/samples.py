@@ -42,10 +42,9 @@ class Sample:
         self.can_validate = self.rows.n_rows >= _LEAST_ROWS and bool(spread.any())
         self.has_users_split = isinstance(request.validation, Dataset | Folds)
         # Of each feature, unless the rows are sparse.
-        self.median: Array | None = None
         self.spreads: Array | None = None
         if not sparse.issparse(self.rows.X):
-            self.median, self.spreads = feature_scales(self.rows.X[:])
+            self.spreads = feature_scales(self.rows.X[:])
 
     @cached_property
     def splits(self) -> list[tuple[Dataset, Dataset]]:
@@ -71,16 +70,13 @@ class Sample:
         return rows if loss.quadratic else Dataset(rows.X, loss.pseudo_targets(rows), rows.weights)
 
     def for_descent(self) -> Dataset:
-        """Centred features and standardised targets, without the held-out rows if they can be spared."""
+        """The rows with standardised targets, without the held-out ones if they can be spared."""
         rows = self.for_least_squares(self.rows if self.is_small else self.splits[-1][0])
-        X = rows.X
-        if self.median is not None:
-            X = (X - self.median).astype(np.result_type(X[:1], np.float32))
         Y = ((rows.targets() - rows.moments.mean) / self.units).round(6)
         if Y.shape[1] > _MOST_DESCENT_OUTPUTS:
             Y = Y @ np.linalg.svd(Y[:2000], full_matrices=False)[2][:_MOST_DESCENT_OUTPUTS].T
         weights = None if rows.weights is None else rows.row_weights() / rows.row_weights().mean()
-        return Dataset(X, Y, weights)
+        return Dataset(rows.X, Y, weights)
 
     def size_of(self, kernel: Kernel) -> float:
         """The variance of the kernel's features, to the nearest power of ten."""

@@ -13,8 +13,8 @@ from wellposed.kernels.terms import FormulaKernel
 _TIGHT = 0.02
 
 
-def feature_scales(X: Array) -> tuple[Array, Array]:
-    """Each feature's median, and a standard deviation that a few wild values cannot inflate.
+def feature_scales(X: Array) -> Array:
+    """For each feature, a standard deviation that a few wild values cannot inflate.
 
     A feature that is nearly always the same is measured by the size of its exceptions, so that a rare
     category is no farther from the rest than a common one. A constant feature has a spread of zero.
@@ -27,7 +27,7 @@ def feature_scales(X: Array) -> tuple[Array, Array]:
             typical = np.quantile(sizes[:: 1 + len(sizes) // 4000], 0.9, method="lower")
             clipped = (deviations / typical).clip(-5, 5)
             spreads[k] = typical * max(clipped.std(), 0.3)
-    return median, spreads
+    return spreads
 
 
 def scalings(X: Points, spreads: Array | None) -> list[Any]:

@@ -5,22 +5,24 @@ import math
 import sys
 import time
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Points
 from wellposed.engines.base import Engine
-from wellposed.kernels import Kernel, Linear, Matern, builtin
+from wellposed.kernels import Kernel, Matern, builtin
 from wellposed.losses import Squared
 from wellposed.parameters import is_auto
 from wellposed.selection.centers import CenterRequest, Residuals, Selector, Uniform, axes, uniform_centers
 from wellposed.selection.descent import FEW_ROWS, Descent
-from wellposed.selection.families import Tournament
+from wellposed.selection.families import FIRST_RIDGE, Tournament
 from wellposed.selection.request import Request
 from wellposed.selection.samples import Sample, read_sample
 from wellposed.selection.scales import dot_kernels, scalings
 from wellposed.selection.sizes import sample_rows
+from wellposed.selection.starts import starting_kernels
 from wellposed.selection.surface import Candidate
 from wellposed.selection.trials import Fold, HoldOut, LeaveOneOut, NewtonHoldOut, Trials
 from wellposed.selection.validator import WORTHWHILE, Score, Validator
@@ -67,24 +69,46 @@ class Search:
             kernel = dot_kernels(kernel, sample.rows.X, sample.spreads)[0]
         elif isinstance(kernel, str):
             kernel = builtin.BY_NAME.get(kernel, Matern)(scalings(sample.rows.X, sample.spreads)[0])
+        elif self._starts:
+            kernel = self._starts[0]
         return Candidate(kernel, self.given_ridge or 0.01 * sample.size_of(kernel))
 
     def run(self) -> Score:
         kernel, sample = self.request.kernel, self.sample
-        if isinstance(kernel, Kernel):
+        if isinstance(kernel, Kernel) and not kernel.has_auto:
             return self._with_best_ridge(kernel)
-        if kernel in _DOT_FAMILIES:
+        if isinstance(kernel, str) and kernel in _DOT_FAMILIES:
             scores = map(self._with_best_ridge, dot_kernels(kernel, sample.rows.X, sample.spreads))
             return min(scores, key=lambda score: score.error)
         tournament = Tournament(self._descent, self.validator, overlaps=sample.is_small, tell=self._tell)
-        best = tournament.run(kernel, scalings(sample.rows.X, sample.spreads))
-        if len(best.ridges) == 1 and self.given_ridge is None:
+        if isinstance(kernel, str):
+            best = tournament.run(kernel, scalings(sample.rows.X, sample.spreads))
+        else:
+            best = tournament.learn([Candidate(start, FIRST_RIDGE * self._size) for start in self._starts])
+        if len(best.ridges) == 1 and not self.validator.fixed_ridge:
             self._tell(best := self.validator.path(best.candidate))
-        # The descent's own criterion says less about the right length in these cases.
-        unusual = sample.has_users_split or self.request.scoring or not self.request.fit_intercept
-        if unusual or (sample.spreads is None and not sample.is_small):
+        if self._distrusts_descent or (sample.spreads is None and not sample.is_small):
             return tournament.stretch(best)
         return best
+
+    @property
+    def _distrusts_descent(self) -> bool:
+        """Whether the descent's own criterion says less than usual about what the user wants."""
+        return bool(self.sample.has_users_split or self.request.scoring or not self.request.fit_intercept)
+
+    @cached_property
+    def _starts(self) -> list[Kernel]:
+        """For a kernel object with something "auto", where its descent may start."""
+        if isinstance(kernel := self.request.kernel, str) or not kernel.has_auto:
+            return []
+        # A third is the variance of a Gaussian whose length is the typical distance.
+        variance = (self.given_ridge or FIRST_RIDGE) / FIRST_RIDGE / 3
+        return starting_kernels(kernel, self.sample.rows.X, self.sample.spreads, variance)
+
+    @cached_property
+    def _size(self) -> float:
+        """That of the values of the kernels that the descent starts from."""
+        return self.sample.size_of(self._starts[0]) if self._starts else 1.0
 
     def under_loss(self, start: Score, count: int, deadline: float) -> tuple[Score, Validator]:
         """Tune the ridge, and any searched lengths, under the request's loss, with `count` centres."""
@@ -102,7 +126,7 @@ class Search:
             ridge = max(float(np.mean(request.penalty / units)) * sample.effective_rows, 1e-9)
             score = validator(candidate._replace(ridge=ridge))
         self._tell(score, f", {loss.error_name}")
-        if isinstance(request.kernel, Kernel) or request.kernel in _DOT_FAMILIES or loss.classifies:
+        if not request.searches_kernel or request.kernel in _DOT_FAMILIES or loss.classifies:
             return score, validator
         descent = dataclasses.replace(self._descent, deadline=deadline)
         stretched = Tournament(descent, validator, sample.is_small, self._tell).stretch(score)
@@ -149,15 +173,16 @@ class Search:
             trials = HoldOut(self._folds, request, self.engine, self.deadline)
         if not (request.loss.quadratic or request.classifies):  # A score needs the true targets.
             request = dataclasses.replace(request, scoring=None)
-        return Validator(
-            trials, Squared(), request, sample.units, self.given_ridge is not None, self.deadline
-        )
+        # A composite keeps the likelihood's ridge. One that interpolates better may extrapolate wildly.
+        likelihoods = bool(self._starts) and len(self._starts[0].leaves) > 1 and not self._distrusts_descent
+        fixed_ridge = self.given_ridge is not None or likelihoods
+        return Validator(trials, Squared(), request, sample.units, fixed_ridge, self.deadline)
 
     @property
     def _on_axes(self) -> bool:
         """Whether a linear kernel is tried on its features, where one huge column cannot drown the rest."""
         kernel, n_features = self.request.kernel, self.data.n_features
-        linear = isinstance(kernel, Linear) or kernel == "linear"
+        linear = kernel == "linear" if isinstance(kernel, str) else kernel.is_linear
         narrow = n_features <= min(self.sample.rows.n_rows // 2, MOST_LINEAR_FEATURES)
         return linear and narrow and self.request.centers is None and self.sample.spreads is not None
 
@@ -178,9 +203,10 @@ class Search:
     @cached_property
     def _descent(self) -> Descent:
         rows = self.sample.for_descent()
-        ridges = (self.given_ridge,) * 2 if self.given_ridge else (self._least_ridge(), 100.0)
+        ridges = self.given_ridge or self._size * self._least_ridge(), self.given_ridge or self._size * 100
         density = min(1.0, _RESOLVED_ROWS * self.count / rows.n_rows)
-        return Descent(rows, ridges, density, self.sample.rng, self.deadline)
+        request = self.request.kernel if isinstance(self.request.kernel, Kernel) else None
+        return Descent(rows, ridges, density, self.sample.rng, self.deadline, request)
 
     def _least_ridge(self) -> float:
         solver = self.request.solver
@@ -194,16 +220,16 @@ class Search:
         if self.given_ridge is not None:
             return self.validator(Candidate(kernel, self.given_ridge))
         size = self.sample.size_of(kernel)
-        if self._on_axes and isinstance(kernel, Linear):
+        if self._on_axes:
             score = self._linear_path(kernel, size)
         else:
             score = self.validator.path(self._first_guess(kernel, size), size)
         self._tell(score)
         return score
 
-    def _linear_path(self, kernel: Linear, size: float) -> Score:
+    def _linear_path(self, kernel: Any, size: float) -> Score:
         """The best ridge may be set by any feature's variance, down to the least."""
-        variances = kernel.embed(self.sample.rows.X[:]).var(axis=0)
+        variances = kernel.anchor(self.sample.rows.X[:]).points.var(axis=0)
         decades = max(0.0, math.log10(size / np.min(variances, where=variances > 0, initial=size)))
         sizes = size * 10.0 ** -np.arange(0, min(decades, 30) + 1, 4)
         scores = (self.validator.path(Candidate(kernel, 0.1 * each), each) for each in sizes)

@@ -10,6 +10,10 @@ from wellposed.data.rows import Array
 from wellposed.kernels import Kernel
 from wellposed.kernels.free import Freedom, FreeParameters
 
+# Where amplitudes are learned, this share of k(x, x) is added to the ridge. Otherwise they could grow
+# until the least ridge was lost in rounding.
+_RIDGE_FLOOR = 1e-8
+
 
 class Candidate(NamedTuple):
     kernel: Any
@@ -24,6 +28,11 @@ class Candidate(NamedTuple):
         )
         learned = {"common": "", "each": " with a length per feature", "map": " with a linear map"}
         return type(self.kernel).__name__ + shape + learned[self.freedom]
+
+
+def typical_value(kernel: Kernel, rows: Dataset) -> float:
+    """The median of k(x, x) over a few of the rows."""
+    return float(np.median(kernel.diagonal(rows.X[:: 1 + rows.n_rows // 32])))
 
 
 class Surface:
@@ -43,8 +52,8 @@ class Surface:
         self.bounds = np.array([-widths, widths])
         self.bounds[:, 0] = np.log(np.array(ridges) / self.ridge)
         self._noise = 1 / sample.row_weights().clip(1e-6)
-        # The prior variance of the intercept is the size of the kernel's values.
-        self._intercept = float(np.median(start.kernel.diagonal(sample.X[:200])))
+        self._floor = _RIDGE_FLOOR if "amplitude" in self.kinds and ridges[0] < ridges[1] else 0.0
+        self._intercept = typical_value(start.kernel, sample)  # The intercept's prior variance.
 
     def by_kind(self, **values: float) -> Array:
         """A vector like θ, with one value for each kind of entry."""
@@ -52,7 +61,8 @@ class Surface:
 
     def candidate(self, theta: Array) -> Candidate:
         kernel = self.parameters.kernel(theta[1:])
-        return self.start._replace(kernel=kernel, ridge=float(self.ridge * np.exp(theta[0])))
+        floor = self._floor and self._floor * typical_value(kernel, self.sample)
+        return self.start._replace(kernel=kernel, ridge=float(self.ridge * np.exp(theta[0]) + floor))
 
     def at(
         self, theta: Array, rows: Array | None, criterion: Callable[[Array], tuple[float, Array]]
@@ -61,8 +71,10 @@ class Surface:
         X, noise = (self.sample.X, self._noise) if rows is None else (self.sample.X[rows], self._noise[rows])
         noise = self.ridge * np.exp(theta[0]) * noise
         covariance, gradient = self.parameters.gram(theta[1:], X)
+        diagonal = slice(None, None, len(noise) + 1)
+        covariance.flat[diagonal] += noise + self._floor * covariance.diagonal()
         covariance += self._intercept
-        covariance.flat[:: len(noise) + 1] += noise
         value, derivative = criterion(covariance)
         by_ridge = derivative.diagonal() @ noise
+        derivative.flat[diagonal] *= 1 + self._floor
         return value, np.append(by_ridge, gradient(derivative))

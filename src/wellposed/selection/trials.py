@@ -14,7 +14,7 @@ from wellposed.data.rows import Array, Mapped, Points
 from wellposed.engines.base import Engine
 from wellposed.fitting import Stopping, fit
 from wellposed.fitting.smooth import pose_smooth
-from wellposed.kernels import Kernel, Linear
+from wellposed.kernels import Kernel
 from wellposed.losses import Loss
 from wellposed.problems.model import Model
 from wellposed.selection.request import Request
@@ -81,7 +81,7 @@ class LeaveOneOut(Trials):
 
 def centered_gram(kernel: Kernel, X: Any, weights: Array) -> Array:
     shares = weights / weights.sum()
-    if isinstance(kernel, Linear) and not sparse.issparse(X):
+    if kernel.is_linear and not sparse.issparse(X):
         X = X - shares @ X  # A large offset would take all the digits of the products.
     gram = kernel(X, X)
     means = gram @ shares

@@ -9,7 +9,7 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.engines.base import Engine
-from wellposed.kernels import Kernel, Linear
+from wellposed.kernels import Kernel
 from wellposed.losses import Loss, Squared
 from wellposed.selection.request import Request
 from wellposed.selection.search import Search
@@ -91,7 +91,7 @@ def _may_place_centers(search: Search, score: Score) -> bool:
         search.request.centers is None
         and search.trial_count < search.count < search.n_rows
         and bool(score.outcome.models)
-        and not isinstance(score.candidate.kernel, Linear)
+        and not score.candidate.kernel.is_linear
         and time.monotonic() < search.deadline
         and (search.request.loss.quadratic or search.request.classifies)
     )

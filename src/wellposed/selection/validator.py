@@ -10,7 +10,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.losses import Loss
 from wellposed.selection.request import Request
-from wellposed.selection.surface import Candidate
+from wellposed.selection.surface import Candidate, typical_value
 from wellposed.selection.trials import Outcome, Trials
 
 _WIDE_PATH = 10.0 ** np.arange(-9, 3.1, 1 / 3)
@@ -56,9 +56,10 @@ class Validator:
             return self.path(candidate)
         return self._weigh(candidate, np.array([candidate.ridge]))
 
-    def path(self, candidate: Candidate, size: float = 1.0) -> Score:
+    def path(self, candidate: Candidate, size: float | None = None) -> Score:
         """The candidate at the best of many ridges. `size` is that of the kernel's values."""
         if self.trials.spectral:
+            size = size or typical_value(candidate.kernel, self.trials.held_out)
             step = 1 + self.trials.held_out.n_outputs // 50
             return self._weigh(candidate, np.union1d(size * _WIDE_PATH[::step], candidate.ridge))
         for _ in range(1 + _MOST_EXTENSIONS):

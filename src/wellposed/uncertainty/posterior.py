@@ -12,7 +12,7 @@ from scipy import linalg
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, Rows, slices
 from wellposed.engines.base import Engine, LinearMap
-from wellposed.kernels import Kernel, Linear
+from wellposed.kernels import Kernel
 from wellposed.memory import NotEnoughMemory, format_size
 from wellposed.problems.features import FeatureMap
 
@@ -45,7 +45,7 @@ class Posterior:
     ) -> "Posterior":
         """The posterior with a signal of 1 and no noise. `centers` are points, or None for every row."""
         posterior = cls(np.full(data.n_outputs, penalty), np.ones(data.n_outputs), np.zeros(data.n_outputs))
-        spans = isinstance(kernel, Linear) and data.n_features <= MOST_LINEAR_FEATURES
+        spans = kernel.is_linear and data.n_features <= MOST_LINEAR_FEATURES
         if centers is None:
             if data.weights is not None:
                 weights = data.row_weights()

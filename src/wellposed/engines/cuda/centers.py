@@ -67,8 +67,7 @@ class _Group(NamedTuple):
 
 
 class DenseCenters(Centers):
-    """One term that only scales the rows is embedded on the card. Any other kernel's terms are embedded on
-    the host, side by side."""
+    """Rows are embedded on the card if one term only scales them, and otherwise on the host, term by term."""
 
     def __init__(self, card: Card, form: Form, Z: Points, precision: Precision) -> None:
         self.card, self.count, self._precision = card, Z.shape[0], precision
@@ -87,26 +86,21 @@ class DenseCenters(Centers):
             self._origin = some[len(some) // 2] * self._is_distance
             self._scaling = card.upload(np.atleast_1d(scaling))
             parts = [self._embed(points)]
-        points, edges = (
-            torch.cat(parts, 1),
-            np.cumsum([0] + [part.shape[1] for part in parts], dtype=np.int32),
-        )
+        points = torch.cat(parts, 1)
         self._width = points.shape[1]
-        squares = points.new_zeros(self.count)
+        squares = points.new_zeros(self.count)  # Each centre's largest squared norm in any distance.
         for each, part in zip(form.terms, parts, strict=True):
             if each.statistic in DISTANCES:
                 squares = squares.maximum(part.square().sum(1))
-        data = (
-            card.upload(edges, torch.int32),
-            card.upload(np.array(form.constants)) if form.constants else None,
-        )
+        edges = card.upload(np.cumsum([0] + [part.shape[1] for part in parts]), torch.int32)
+        constants = card.upload(np.array(form.constants)) if form.constants else None
         self._groups: list[_Group] = []
         waiting = torch.ones_like(squares, dtype=torch.bool)
         for dtype, limit in _arithmetics(form, precision):
             served = waiting & (squares <= limit)
             waiting &= ~served
             if len(numbers := served.nonzero()[:, 0]):
-                pairing = launch.Pairing(*data, _program(form, split=dtype == torch.float16))
+                pairing = launch.Pairing(edges, constants, _program(form, split=dtype == torch.float16))
                 operand = self._lay_out(points[numbers], dtype, left=False)
                 self._groups.append(_Group(numbers, dtype, operand, pairing))
 
