@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn.gaussian_process import kernels as reference
 
 from tests.engines.reference import TOLERANCE, assert_close, assert_matrix_is, normal
+from wellposed import KernelRegressor
 from wellposed.engines.cpu import CpuEngine
 from wellposed.kernels import Categorical, FormulaKernel, Gaussian, Laplacian, Linear, Matern, Periodic
 from wellposed.kernels.expressions import exp, sqrt
@@ -92,3 +93,10 @@ def test_gradients(engine):
     model, A = Model(kernel, Z[:, :3], normal(21, 2), np.zeros(2)), normal(7, 3)
     steps = [(kernel(A + h, Z[:, :3]) - kernel(A - h, Z[:, :3])) / 2e-6 for h in 1e-6 * np.eye(3)]
     assert_close(input_gradients(model, A, engine), np.stack(steps @ model.coefficients, axis=2), 1e-8)
+
+
+def test_a_fit_on_the_gpu(gpu):
+    options = {"penalty": 1e-3, "centers": Z, "fit_intercept": False}
+    model, K = KernelRegressor(MIXED, device="cuda", **options).fit(X, X[:, 0]), mixed(X, Z)
+    expected = K @ np.linalg.solve(K.T @ K + 1e-3 * len(X) * mixed(Z, Z), K.T @ X[:, 0])
+    assert_close(model.predict(X), expected, 1e-6)

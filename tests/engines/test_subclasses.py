@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from tests.engines.reference import assert_matrix_is, normal
 from wellposed import KernelRegressor
-from wellposed.kernels import Gaussian, Laplacian
+from wellposed.kernels import Gaussian, Laplacian, Linear
 
 
 class WithCosine(Laplacian):
@@ -20,7 +20,13 @@ class Squashed(Gaussian):
         return super().embed(np.tanh(X))
 
 
+class OnSines(Linear):
+    def embed(self, X):
+        return np.hstack([X, np.sin(X)])
+
+
 CASES = [
+    (OnSines(), lambda A, B: A @ B.T + np.sin(A) @ np.sin(B).T),
     (WithCosine(2.0), lambda A, B: np.exp(-cdist(A, B) / 2) + np.cos(A[:, :1] - B[:, 0])),
     (Squashed(0.5), lambda A, B: np.exp(-2 * cdist(np.tanh(A), np.tanh(B), "sqeuclidean"))),
 ]
@@ -40,3 +46,9 @@ def test_a_fit_uses_the_override(kernel, gram):
     expected = gram(NEW, X) @ np.linalg.solve(gram(X, X) + 0.06 * np.eye(60), y)
     np.testing.assert_allclose(model.predict(NEW), expected, atol=1e-9)
     np.testing.assert_allclose(kernel.diagonal(X), gram(X, X).diagonal())
+
+
+def test_a_subclass_of_linear_is_not_taken_for_linear():
+    y = 2 * np.sin(X[:, 0]) - X[:, 1]
+    model = KernelRegressor(OnSines(), random_state=0).fit(X, y)
+    np.testing.assert_allclose(model.predict(NEW), 2 * np.sin(NEW[:, 0]) - NEW[:, 1], atol=1e-4)
