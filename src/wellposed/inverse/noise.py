@@ -20,7 +20,7 @@ from wellposed.data.rows import Array
 
 _RATIOS = np.exp(np.arange(-2.0, 78.0, 0.5))  # Up to 1/ε², where rounding is the only noise.
 _SHAPES = np.array(list(product((0, 0.5, 1, 2, 4), (0, 1, 2, 3, 4, 6, 9), (0, 1e-3, 1e-6))))  # μ, q and ρ
-# Prior weights, beside 1 for other models: of a white f, and of rough f or g where A smooths.
+# Prior weights, beside 1 for other models: of a white f, and of a rough f where A smooths.
 _WHITE_PRIOR, _ROUGH_PRIOR = 20.0, 0.05
 # A smooths if its median singular value is below this share of its large ones, unless the lower half are
 # this close together, as they are for a kernel matrix plus a multiple of the identity.
@@ -71,12 +71,15 @@ class Posterior(NamedTuple):
         return expit(_pooling(values / self.top).T @ self.log_odds[:, columns])
 
 
-def separate(counts: Counts, energies: list[Measure]) -> Posterior:
-    """`energies` has Σ (uᵀg)² at each singular value, for one or more columns of g in each measure."""
+def separate(counts: Counts, energies: list[Measure], *, is_residual: bool = False) -> Posterior:
+    """`energies` has Σ (uᵀg)² at each singular value, for one or more columns of g in each measure.
+
+    If g `is_residual`, what a guess of f leaves of the data, it may well be all noise.
+    """
     top = max(measure.values.max() for measure in (counts.measure, *energies))
     pooled = np.hstack([_pooling(values / top) @ weights for values, weights in (counts.measure, *energies)])
     used, totals = pooled.any(axis=1), pooled[:, 1:].sum(axis=0)
-    models = _Models(_GRID[used], pooled[used, 0], counts.smooths)
+    models = _Models(_GRID[used], pooled[used, 0], counts.smooths, is_residual)
     scaled = pooled[used, 1:] / np.where(totals > 0, totals, 1) + 1e-100
     blocks = np.array_split(scaled, -(-len(totals) // _COLUMNS_AT_ONCE), axis=1)
     log_odds = np.zeros((len(_GRID), len(totals)))
@@ -109,18 +112,16 @@ class _Family:
 class _Models:
     """Every model, for `count` singular vectors at each of the descending values `s`."""
 
-    def __init__(self, s: Array, count: Array, smooths: bool) -> None:
-        rank, rough_prior = (
-            np.maximum(np.cumsum(count) - (count - 1) / 2, 1),
-            _ROUGH_PRIOR if smooths else 1.0,
-        )
+    def __init__(self, s: Array, count: Array, smooths: bool, is_residual: bool) -> None:
+        rank = np.maximum(np.cumsum(count) - (count - 1) / 2, 1)
         mu, q, rho = _SHAPES.T[..., None]
-        odds = np.multiply.outer(_RATIOS, s**2 * (s**mu * rank**-q + rho)).reshape(-1, len(s))
-        prior = np.tile(
-            np.where(rho > 0, rough_prior, np.where(mu + q > 0, 1, _WHITE_PRIOR)).ravel(), len(_RATIOS)
-        )
+        odds = np.multiply.outer(_RATIOS, s**2 * (s**mu * (rank[0] / rank) ** q + rho)).reshape(-1, len(s))
+        prior = np.select([rho > 0, mu + q == 0], [_ROUGH_PRIOR if smooths else 1, _WHITE_PRIOR], 1)
+        prior = np.tile(prior.ravel(), len(_RATIOS))
         self._noisy = _Family(1 + odds, count, prior / prior.sum())
-        self._exact = _exact_models(s, count, rough_prior)
+        never_exact = s[s > 0].min() < 1 / _SINGULAR or (smooths and is_residual)
+        variances, prior = _exact_models(np.maximum(s, 1e-30), count, smooths)
+        self._exact = _Family(variances, count, prior * (1e-300 if never_exact else 1))
         self._gain = np.divide(1, s**2, out=np.zeros_like(s), where=s > 0)
         self._signal = odds * self._noisy.precisions
         self._variance = (self._signal @ (count * self._gain))[:, None]
@@ -141,16 +142,14 @@ class _Models:
         return log_odds, np.exp(np.sum(weights * np.log(variance), axis=0)), swamped
 
 
-def _exact_models(s: Array, count: Array, rough_prior: float) -> _Family:
-    """An exact system, such as a discretised PDE, may have an f that grows as s falls."""
-    s = np.maximum(s, 1e-30)
-    variances, prior = [np.ones_like(s)], [3.0]  # An arbitrary right-hand side.
-    for power, ratio in product((0.5, 1.0, 1.5), (0, *np.logspace(0, 5, 11))):
-        variances.append(s**power + ratio * s**2)
-        prior.append(rough_prior**2 / 10)
-    if rough_prior == 1 and count[s > 0.6].sum() < 2:
+def _exact_models(s: Array, count: Array, smooths: bool) -> tuple[Array, Array]:
+    """Variances and prior weights for exact systems, such as discretised PDEs, whose f grows as s falls."""
+    models = [(np.ones_like(s), 3.0)]  # An arbitrary right-hand side.
+    if not smooths:
+        ratios = (0, *np.logspace(0, 5, 11))
+        models += [(s**power + ratio * s**2, 0.1) for power, ratio in product((0.5, 1, 1.5), ratios)]
         # The mean of a matrix's entries gives it one large singular value, along which any g may be large.
-        variances += [np.where(s > 0.6, peak, 1.0) for peak in np.logspace(1, 7, 7)]
-        prior += 7 * [1.0]
-    is_singular = s[s >= _GRID[-2]].min() < 1 / _SINGULAR
-    return _Family(np.array(variances), count, np.array(prior) * (1e-300 if is_singular else 1))
+        if count[s > 0.6].sum() < 2:
+            models += [(np.where(s > 0.6, peak, 1.0), 1.0) for peak in np.logspace(1, 7, 7)]
+    variances, prior = zip(*models, strict=True)
+    return np.array(variances), np.array(prior)

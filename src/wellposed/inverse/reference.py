@@ -52,7 +52,9 @@ def by_svd(problem: LinearProblem) -> Reference:
     values, spare = np.append(s, 0.0), max(live - len(s), 0)
     counts = Counts(Measure(values, np.append(np.ones_like(s), spare)[:, None]), min(live, len(V)))
     outside = squares(g - U @ along) * (spare > 0)
-    posterior = separate(counts, [Measure(values, np.vstack([along**2, outside]))])
+    posterior = separate(
+        counts, [Measure(values, np.vstack([along**2, outside]))], is_residual=problem.is_residual
+    )
     solution = V @ (posterior.shares(s) * along / s[:, None])
     swamped = posterior.swamped & (not _differentiates(problem, counts))
     return Reference(solution, posterior.variance, swamped, run(Direct(), problem))
@@ -192,7 +194,9 @@ class _Quadratures(_Recurrence):
             self.swamped &= self.settled
             return
         columns, matrices = np.flatnonzero(~self.settled), self.bidiagonals()
-        posterior = separate(counts, [matrices[j].quadrature()[0] for j in columns])
+        posterior = separate(
+            counts, [matrices[j].quadrature()[0] for j in columns], is_residual=self.problem.is_residual
+        )
         self.variance[columns], self.swamped[columns] = posterior.variance, posterior.swamped
         for i in np.flatnonzero(posterior.swamped).tolist():
             self.best[columns[i]] = matrices[columns[i]].nearest_iterate(partial(posterior.shares, columns=i))

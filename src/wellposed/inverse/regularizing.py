@@ -105,9 +105,7 @@ class Method:
         result.solution = result.solution[:, : len(target)]
         if isinstance(watch, Discrepancy) and watch.clear_cut:
             return result
-        truth = reference.estimate(
-            LinearProblem(problem.operator, problem.g, 0.0, problem.seed), None, self.verbose, for_rule=True
-        )
+        truth = reference.estimate(problem.with_penalty(0.0), None, self.verbose, for_rule=True)
         risk = truth.risk(result.solution)
         if np.any(risk > rules.TOLERATED_RISK * truth.variance):
             safe = self._walk(nearest := rules.Nearest(problem, truth, self.solver.patience))
@@ -167,7 +165,7 @@ def _at_chosen_penalty(
     problem: LinearProblem, solver: Solver, n_iter: int, rule: str, target: Array
 ) -> Result:
     penalty, status, path = rules.choose_penalty(problem, solver, n_iter, rule, target)
-    result = run(solver, LinearProblem(problem.operator, problem.g, penalty), max_iter=n_iter, counted=True)
+    result = run(solver, problem.with_penalty(penalty), max_iter=n_iter, counted=True)
     return dataclasses.replace(result, penalty=penalty, status=status, path=path)
 
 

@@ -90,9 +90,8 @@ def solve(
 
     parts = []
     for group in column_groups(known):
-        problem = LinearProblem(
-            *select_rows(operator, data[:, group], known[:, group[0]]), penalties[group], random_state
-        )
+        rows, values = select_rows(operator, data[:, group], known[:, group[0]])
+        problem = LinearProblem(rows, values, penalties[group], random_state, is_residual=start is not None)
         problem.rhs  # noqa: B018 (It refuses an A that is not finite.)
         parts.append((group, method.solve(problem, target[group])))
     result = join(parts)

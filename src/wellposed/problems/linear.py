@@ -86,12 +86,20 @@ class Operator(ABC):
 class LinearProblem(Problem):
     dual = False
 
-    def __init__(self, operator: Operator, g: Array, penalty: ArrayLike, seed: int = 0) -> None:
-        self.operator, self.g, self.seed = operator, g, seed
+    def __init__(
+        self, operator: Operator, g: Array, penalty: ArrayLike, seed: int = 0, is_residual: bool = False
+    ) -> None:
+        """g `is_residual` if it is what a guess of f leaves of the data."""
+        self.operator, self.g, self.seed, self.is_residual = operator, g, seed, is_residual
         self.penalty = np.broadcast_to(np.asarray(penalty, dtype=float), g.shape[1])
 
     def columns(self, which: Array) -> "LinearProblem":
-        return LinearProblem(self.operator, self.g[:, which], self.penalty[which], self.seed)
+        return LinearProblem(
+            self.operator, self.g[:, which], self.penalty[which], self.seed, self.is_residual
+        )
+
+    def with_penalty(self, penalty: ArrayLike) -> "LinearProblem":
+        return LinearProblem(self.operator, self.g, penalty, self.seed, self.is_residual)
 
     @property
     def units(self) -> Array:
