@@ -1,6 +1,6 @@
 """The error of `solve` on ill-posed problems, over the least error on its solver's path.
 
-python -m benchmarks.ill_posed [default] [large] [rules] [others] [well_posed]
+python -m benchmarks.ill_posed [default] [large] [tiny] [correlated] [others] [rules] [well_posed]
 
 `others` has the problems that no constant of `wellposed.inverse` was fitted to.
 """
@@ -13,6 +13,7 @@ from itertools import islice, product
 import numpy as np
 from scipy import sparse
 from scipy.ndimage import gaussian_filter
+from scipy.signal import lfilter
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from sklearn.exceptions import ConvergenceWarning
 
@@ -121,8 +122,11 @@ def least_error(A, g, f, name):
     return least
 
 
-def error_ratio(A, f, noise, seed, solver="cg", rule="auto"):
-    g, level = add_noise(A @ f, noise, seed)
+def error_ratio(A, f, noise, seed, solver="cg", rule="auto", correlation=0.0):
+    exact = A @ f
+    errors = lfilter([1], [1, -correlation], np.random.default_rng(seed).standard_normal(len(exact)))
+    level = noise * np.linalg.norm(exact)
+    g = exact + level * errors / np.linalg.norm(errors)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         found = solve(A, g, solver, rule=rule, noise_level=level if rule == "discrepancy" else None).solution
     floor = EXACT * np.linalg.norm(f)
@@ -149,8 +153,17 @@ def report(label, ratios):
 
 
 def default(problems=PROBLEMS, seed=0):
-    for name, ratios in sweep(problems, (36, 100, 256), seed=seed).items():
+    for name, ratios in sweep(problems, (64, 144, 256), seed=seed).items():
         report(name, ratios)
+
+
+def tiny():
+    report("all, 36 unknowns", list(sweep(PROBLEMS, [36]).values()))
+
+
+def correlated():
+    """Neighbouring errors have a correlation of 0.6."""
+    report("all, correlated noise", list(sweep(PROBLEMS, [144], NOISES[3:], correlation=0.6).values()))
 
 
 def others():
@@ -180,10 +193,10 @@ def large():
         report(f"{name}, large", ratios)
 
 
-def rules(solvers=("cg", "direct", "cutoff", "iterated_tikhonov", "chebyshev", "nesterov", "landweber")):
-    for rule, solver in product(("discrepancy", "gcv", "lcurve"), solvers):
+def rules(solvers=("cg", "direct", "cutoff", "iterated_tikhonov", "chebyshev", "nesterov")):
+    for solver, rule in product(solvers, ("discrepancy", "gcv", "lcurve")):
         ratios = sweep(PROBLEMS, [100], NOISES[3:], solver=solver, rule=rule)
-        report(f"{rule}, {solver}", list(ratios.values()))
+        report(f"{solver}, {rule}", list(ratios.values()))
 
 
 def well_posed():
@@ -198,7 +211,7 @@ def well_posed():
     print(f"Well-posed systems differ from lstsq by at most {worst:.1e}")
 
 
-CASES = {case.__name__: case for case in (default, large, rules, others, well_posed)}
+CASES = {case.__name__: case for case in (default, large, tiny, correlated, others, rules, well_posed)}
 
 if __name__ == "__main__":
     print("| Problem | Cases | Median | Worst | Over 5 |")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.signal import lfilter
 from scipy.sparse.linalg import aslinearoperator, spsolve
 from sklearn.exceptions import ConvergenceWarning
 
@@ -84,6 +85,14 @@ def test_an_exact_ill_conditioned_system_has_the_accuracy_of_lstsq(form, options
     assert distance(solve(form(A), g, **options).solution, np.linalg.lstsq(A, g)[0]) < 1e-9
 
 
+@pytest.mark.parametrize("n", [100, 660])
+def test_exact_data_is_not_taken_for_noise(n):
+    rng = np.random.default_rng(1)
+    F = np.column_stack([rng.standard_normal(n), rng.random(n), np.ones(n)])
+    for A in (np.tri(n), n * blur(n, 0.1) + 0.1 * np.eye(n)):
+        assert_allclose(solve(aslinearoperator(A), A @ F).solution, F, atol=1e-7)
+
+
 def test_one_small_singular_value_is_not_missed():
     f = np.linspace(1, 2, 50)
     A = np.diag(np.append(f[1:], 1e-7))
@@ -114,6 +123,17 @@ def test_the_result_names_what_was_chosen():
     assert_allclose(stopped.solution, solve(A, g, max_iter=stopped.n_iter).solution)
     precise = solve(A, A @ f)
     assert_allclose(precise.solution, solve(A, A @ f, precise.solver, penalty=precise.penalty).solution)
+
+
+def test_a_start_that_leaves_only_noise_is_kept():
+    A, f = np.tri(100) @ np.tri(100), np.sin(np.pi * midpoints(100))
+    assert distance(solve(A, add_noise(A @ f, 0.01)[0], start=f).solution, f) < 0.02
+
+
+def test_correlated_noise_is_not_fitted():
+    _, A, f = phillips(150)
+    noise = lfilter([1], [1, -0.9], np.random.default_rng(0).standard_normal(150))
+    assert distance(solve(A, A @ f + 0.01 * noise).solution, f) < 0.05
 
 
 def test_rows_of_zeros_do_not_hide_the_noise():

@@ -2,11 +2,12 @@
 
 The data's coefficient along the i-th singular vector is taken to be Gaussian, with variance
 
-    σ² (1 + ratio · sᵢ² (sᵢ^μ i^(−q) + ρ)),    where s₁ = 1.
+    σ² (1 / (1 + (κ i / m)²) + ratio · sᵢ² (sᵢ^μ i^(−q) + ρ)),    where s₁ = 1 and g has m rows.
 
-That is white noise, plus A times a solution whose coefficients do not grow as s falls (Picard's condition).
-Each model on a grid of (ratio, μ, q, ρ) is weighted by its likelihood, with σ at its most likely value.
-They compete with models of exact data. All constants are fitted to benchmarks/ill_posed.py.
+The first term is noise, which is white if κ = 0. The second is A times a solution whose coefficients do not
+grow as s falls (Picard's condition). Each model on a grid of (ratio, μ, q, ρ, κ) is weighted by its
+likelihood, with σ at its most likely value, and they compete with models of exact data.
+All constants are fitted to benchmarks/ill_posed.py.
 """
 
 from itertools import product
@@ -19,12 +20,15 @@ from scipy.special import expit, softmax
 from wellposed.data.rows import Array
 
 _RATIOS = np.exp(np.arange(-2.0, 78.0, 0.5))  # Up to 1/ε², where rounding is the only noise.
-_SHAPES = np.array(list(product((0, 0.5, 1, 2, 4), (0, 1, 2, 3, 4, 6, 9), (0, 1e-3, 1e-6))))  # μ, q and ρ
-# Prior weights, beside 1 for other models: of a white f, and of a rough f where A smooths.
-_WHITE_PRIOR, _ROUGH_PRIOR = 20.0, 0.05
-# A smooths if its median singular value is below this share of its large ones, unless the lower half are
-# this close together, as they are for a kernel matrix plus a multiple of the identity.
-_SMOOTHING, _PLATEAU = 0.2, 1.2
+# Rows of μ, q, ρ and κ.
+_WHITE_NOISE = list(product((0, 0.5, 1, 2, 4), (0, 1, 2, 3, 4, 6, 9), (0, 1e-3, 1e-6), [0]))
+_CORRELATED_NOISE = list(product((0, 1), (1, 2, 4, 9), [0], (2, 6, 25)))
+# Prior weights, where others have 1: of a white f, of a rough f where A smooths, and of correlated noise.
+_WHITE_PRIOR, _ROUGH_PRIOR, _CORRELATED_PRIOR = 20.0, 0.05, 0.01
+# A smooths if its median singular value is below this share of its large ones.
+_SMOOTHING = 0.2
+# It is of the second kind if the lower half are within this factor, and above this share of the largest.
+_PLATEAU, _LEAST_PLATEAU = 1.2, 1e-5
 # Past this condition number, data that breaks Picard's condition is not taken to be exact.
 _SINGULAR = 1e10
 # Noise swamps least squares if, with this confidence, that has this many times the best error.
@@ -49,15 +53,22 @@ class Counts(NamedTuple):
     measure: Measure
     dimension: int
 
+    def _at_share(self, share: float) -> float:
+        """The singular value that this share of them exceed. The top two do not count."""
+        values, weights = self.measure
+        order = np.argsort(-values)
+        return float(np.interp(max(3, share * self.dimension), np.cumsum(weights[order, 0]), values[order]))
+
     @property
     def smooths(self) -> bool:
         """Whether A shrinks most directions to a small share of its large singular values."""
-        order = np.argsort(-self.measure.values)
-        ranks = max(3, self.dimension / 50), self.dimension / 2, self.dimension * 0.95
-        large, median, small = np.interp(
-            ranks, np.cumsum(self.measure.weights[order, 0]), self.measure.values[order]
-        )
-        return bool(_PLATEAU * small <= median <= _SMOOTHING * large)
+        return self._at_share(0.5) <= _SMOOTHING * self._at_share(0.02)
+
+    @property
+    def is_second_kind(self) -> bool:
+        """Whether A is like a smoothing operator plus a multiple of the identity, as K + λI is."""
+        floor, top = self._at_share(0.95), self.measure.values.max()
+        return self.dimension > 10 and self._at_share(0.5) < _PLATEAU * floor and floor > _LEAST_PLATEAU * top
 
 
 class Posterior(NamedTuple):
@@ -71,13 +82,20 @@ class Posterior(NamedTuple):
         return expit(_pooling(values / self.top).T @ self.log_odds[:, columns])
 
 
-def separate(counts: Counts, energies: list[Measure], *, is_residual: bool = False) -> Posterior:
+def separate(
+    counts: Counts, energies: list[Measure], *, is_residual: bool, resolution: float = 0.0
+) -> Posterior:
     """`energies` has Σ (uᵀg)² at each singular value, for one or more columns of g in each measure.
 
     If g `is_residual`, what a guess of f leaves of the data, it may well be all noise.
+    The measures are not trusted to tell singular values below `resolution` from zero.
     """
     top = max(measure.values.max() for measure in (counts.measure, *energies))
     pooled = np.hstack([_pooling(values / top) @ weights for values, weights in (counts.measure, *energies)])
+    if resolution > 0:  # A smooth window, which quadratures integrate well.
+        blurred = pooled * np.exp(-((_GRID * top / resolution) ** 2))[:, None]
+        pooled -= blurred
+        pooled[-1] = blurred.sum(axis=0)
     used, totals = pooled.any(axis=1), pooled[:, 1:].sum(axis=0)
     models = _Models(_GRID[used], pooled[used, 0], counts.smooths, is_residual)
     scaled = pooled[used, 1:] / np.where(totals > 0, totals, 1) + 1e-100
@@ -114,21 +132,26 @@ class _Models:
 
     def __init__(self, s: Array, count: Array, smooths: bool, is_residual: bool) -> None:
         rank = np.maximum(np.cumsum(count) - (count - 1) / 2, 1)
-        mu, q, rho = _SHAPES.T[..., None]
+        mu, q, rho, kappa = np.transpose(_WHITE_NOISE + smooths * _CORRELATED_NOISE)[..., None]
+        colour = np.tile(1 / (1 + (kappa * rank / count.sum()) ** 2), (len(_RATIOS), 1))
         odds = np.multiply.outer(_RATIOS, s**2 * (s**mu * (rank[0] / rank) ** q + rho)).reshape(-1, len(s))
-        prior = np.select([rho > 0, mu + q == 0], [_ROUGH_PRIOR if smooths else 1, _WHITE_PRIOR], 1)
+        prior = np.select(
+            [kappa > 0, rho > 0, mu + q == 0],
+            [_CORRELATED_PRIOR, _ROUGH_PRIOR if smooths else 1, _WHITE_PRIOR],
+            1,
+        )
         prior = np.tile(prior.ravel(), len(_RATIOS))
-        self._noisy = _Family(1 + odds, count, prior / prior.sum())
+        self._noisy = _Family(colour + odds, count, prior / prior.sum())
         never_exact = s[s > 0].min() < 1 / _SINGULAR or (smooths and is_residual)
         variances, prior = _exact_models(np.maximum(s, 1e-30), count, smooths)
         self._exact = _Family(variances, count, prior * (1e-300 if never_exact else 1))
         self._gain = np.divide(1, s**2, out=np.zeros_like(s), where=s > 0)
-        self._signal = odds * self._noisy.precisions
-        self._variance = (self._signal @ (count * self._gain))[:, None]
+        self._signal, self._noise = odds * self._noisy.precisions, colour * self._noisy.precisions
+        self._variance = ((self._signal * colour) @ (count * self._gain))[:, None]
 
     def weigh(self, energy: Array) -> tuple[Array, Array, Array]:
         """For each column: the log odds of signal at each s, the variance, and whether it is swamped."""
-        (level, evidence), noise = self._noisy.fit(energy), self._noisy.precisions
+        (level, evidence), noise = self._noisy.fit(energy), self._noise
         amplified = energy * self._gain[:, None]
         variance = level * self._variance
         variance += _NEGLIGIBLE_ERROR**2 * (self._signal**2 @ amplified)

@@ -1,6 +1,7 @@
 """What a run of conjugate gradients reveals of A's spectrum, through Golub and Kahan's bidiagonal matrix."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import linalg
 from wellposed.data.columns import squares
 from wellposed.data.rows import Array
 from wellposed.inverse.noise import Measure
+from wellposed.problems.linear import thin_svd
 
 
 class Bidiagonal(NamedTuple):
@@ -30,6 +32,15 @@ class Bidiagonal(NamedTuple):
         """The two diagonals of R Rᵀ."""
         return self.diagonal**2 + np.append(self.upper**2, 0), self.diagonal[1:] * self.upper
 
+    def _svd(self) -> tuple[Array, Array]:
+        """R's singular values and left vectors. The quick way may fail where rounding has repeated values."""
+        with suppress(linalg.LinAlgError):
+            squared, left = linalg.eigh_tridiagonal(*self._gram())
+            if squared[0] > 1e-12 * squared[-1]:  # Smaller squares have lost their digits.
+                return np.sqrt(squared), left
+        left, values, _ = thin_svd(np.diag(self.diagonal) + np.diag(self.upper, 1))
+        return values, left
+
     def condition(self) -> float:
         """A lower bound on A's condition number."""
         if len(self.diagonal) == 0:
@@ -39,14 +50,7 @@ class Bidiagonal(NamedTuple):
 
     def quadrature(self) -> tuple[Measure, Array]:
         """The Gauss–Radau rule for g's energy at each singular value, and R's left singular vectors."""
-        t = len(self.phi)
-        squared, left = linalg.eigh_tridiagonal(*self._gram())
-        values = np.sqrt(abs(squared))
-        if squared[0] < 1e-10 * squared[-1]:
-            # R's singular values are also eigenvalues of this larger matrix, which keeps all their digits.
-            band = np.column_stack([self.diagonal, np.append(self.upper, 0)]).ravel()[:-1]
-            signed, vectors = linalg.eigh_tridiagonal(np.zeros(2 * t), band)
-            values, left = abs(signed[t:]), np.sqrt(2) * vectors[1::2, t:]
+        values, left = self._svd()
         weights = np.append((self.phi @ left) ** 2, self.misfit)
         return Measure(np.append(values, 0.0), weights[:, None]), left
 

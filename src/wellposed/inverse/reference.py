@@ -26,7 +26,8 @@ _WELL_POSED = 10.0
 _CHEAP_SVD, _DEAR_SVD = 2**28, 2**34
 # So is any SVD that costs this much for each stored entry, which is about what the failed CG did.
 _SVD_PER_ENTRY = 2**13
-_FIRST_CHECK = 32
+# An A that does not smooth has few small singular values, and only a long run tells noise along them.
+_FIRST_CHECK, _LONG_RUN = 32, 256
 _TOL = 1e-12
 
 
@@ -56,7 +57,7 @@ def by_svd(problem: LinearProblem) -> Reference:
         counts, [Measure(values, np.vstack([along**2, outside]))], is_residual=problem.is_residual
     )
     solution = V @ (posterior.shares(s) * along / s[:, None])
-    swamped = posterior.swamped & (not _differentiates(problem, counts))
+    swamped = posterior.swamped & (not _is_well_posed_kind(problem, counts))
     return Reference(solution, posterior.variance, swamped, run(Direct(), problem))
 
 
@@ -66,10 +67,10 @@ def estimate(problem: LinearProblem, tol: float | None, verbose: bool | None, *,
         return by_svd(problem)
     watch = _Quadratures(problem, tol, for_rule)
     result = watch.run(verbose)
-    if watch.needs_svd(result) and not watch.settled.all():
+    if not watch.settled.all() and watch.needs_svd(result):
         return by_svd(problem)
     if for_rule or watch.ill_conditioned:
-        watch.weigh()
+        watch.weigh(finished=result.converged)
     solution = result.solution
     if watch.swamped.any():
         again = _KeepAt(problem, watch.best)
@@ -87,11 +88,13 @@ def least_squares(problem: LinearProblem, verbose: bool | None) -> Result:
     return run(Direct(), problem) if watch.needs_svd(result) else result
 
 
-def _differentiates(problem: LinearProblem, counts: Counts) -> bool:
-    """Whether A is like a differential operator: it shrinks a constant, but not a zigzag or most else.
+def _is_well_posed_kind(problem: LinearProblem, counts: Counts) -> bool:
+    """Whether A is of the second kind, or differentiates: it shrinks a constant, but little else.
 
-    A smooth f then lies along the small singular values, where regularizing would remove it.
+    Either has much of f along its small singular values, where it could be taken for noise.
     """
+    if counts.is_second_kind:
+        return True
     zigzag = (-1.0) ** (np.arange(len(problem.rhs)) // (1 + problem.operator.complex_sides[1]))
     images = problem.operator.forward(np.column_stack([np.ones_like(zigzag), zigzag]))
     flat, rough = np.sqrt(squares(images) / len(zigzag))
@@ -127,7 +130,10 @@ class _Recurrence(Watch):
 
     @property
     def _prefers_svd(self) -> bool:
-        return self.ill_conditioned and self.problem.operator.svd_cost <= _CHEAP_SVD
+        """Whether the SVD is cheap, or would cost no more than CG and its quadratures have so far."""
+        operator, products = self.problem.operator, len(self.states) * len(self.problem.penalty)
+        cheap = operator.svd_cost <= max(_CHEAP_SVD, 2 * products * operator.entries)
+        return self.ill_conditioned and cheap and operator.svd_fits()
 
     def needs_svd(self, result: Result) -> bool:
         operator = self.problem.operator
@@ -173,7 +179,7 @@ class _Quadratures(_Recurrence):
         self.swamped, self.settled = np.zeros(k, dtype=bool), np.zeros(k, dtype=bool)
         self.variance, self.best = np.zeros(k), np.ones(k, dtype=int)
         self._probe: _Recurrence | None = None
-        self._weighed_at, self._for_rule, self._is_differential = 0, for_rule, False
+        self._weighed_at, self._for_rule, self._is_harmless = 0, for_rule, False
 
     @property
     def finished(self) -> bool:
@@ -181,26 +187,31 @@ class _Quadratures(_Recurrence):
 
     def check(self) -> None:
         if self.ill_conditioned and not self._prefers_svd:
-            self.weigh()
+            self.weigh(finished=False)
 
-    def weigh(self) -> None:
+    def weigh(self, *, finished: bool) -> None:
         n_iter = len(self.states)
         self.settled |= self.problem.rhs_squares == 0
-        if n_iter == self._weighed_at or self._is_differential or self.settled.all():
+        if (n_iter == self._weighed_at and not finished) or self._is_harmless or self.settled.all():
             return
         self._weighed_at, counts = n_iter, self._counts(n_iter)
-        self._is_differential = not self._for_rule and _differentiates(self.problem, counts)
-        if self._is_differential:
+        self._is_harmless = not self._for_rule and _is_well_posed_kind(self.problem, counts)
+        if self._is_harmless:
             self.swamped &= self.settled
             return
         columns, matrices = np.flatnonzero(~self.settled), self.bidiagonals()
-        posterior = separate(
-            counts, [matrices[j].quadrature()[0] for j in columns], is_residual=self.problem.is_residual
-        )
+        energies, before = [matrices[j].quadrature()[0] for j in columns], self.swamped.copy()
+        # An unfinished run has put all the energy below its least singular value at zero.
+        going = [
+            energy for j, energy in zip(columns, energies, strict=True) if len(matrices[j].phi) == n_iter
+        ]
+        resolution = 0.0 if finished else max((2 * energy.values[:-1].min() for energy in going), default=0.0)
+        posterior = separate(counts, energies, is_residual=self.problem.is_residual, resolution=resolution)
         self.variance[columns], self.swamped[columns] = posterior.variance, posterior.swamped
         for i in np.flatnonzero(posterior.swamped).tolist():
             self.best[columns[i]] = matrices[columns[i]].nearest_iterate(partial(posterior.shares, columns=i))
-        self.settled |= self.swamped & (2 * self.best <= n_iter)
+        if counts.smooths or n_iter >= _LONG_RUN:
+            self.settled |= self.swamped & before & (n_iter >= 3 * self.best)
 
     def _counts(self, n_iter: int) -> Counts:
         """Random signs have an energy of 1 along each singular vector, on average."""

@@ -19,6 +19,13 @@ from wellposed.problems.base import Eigensystem, Problem
 _CANCELLED = 1e-8
 
 
+def thin_svd(A: Array) -> tuple[Array, Array, Array]:
+    try:
+        return linalg.svd(A, full_matrices=False)
+    except linalg.LinAlgError:  # Divide and conquer can fail on clustered values. QR iteration is slower.
+        return linalg.svd(A, full_matrices=False, lapack_driver="gesvd")
+
+
 class Operator(ABC):
     """A real matrix A, applied to blocks of columns."""
 
@@ -78,7 +85,7 @@ class Operator(ABC):
                 f"The SVD of a {m:,} × {n:,} matrix needs {format_size(self.svd_bytes)}, but "
                 f"{format_size(free)} is available. Use ConjugateGradient, which needs only products."
             )
-        U, s, Vt = linalg.svd(self.dense(), full_matrices=False)
+        U, s, Vt = thin_svd(self.dense())
         rank = np.count_nonzero(s > math.sqrt(max(self.shape)) * np.finfo(float).eps * s[0])
         return U[:, :rank], s[:rank], Vt[:rank].T
 
