@@ -50,8 +50,8 @@ class Anchors:
         self._given_sparse, Z = sparse.issparse(Z), term.select_columns(Z)
         # Distances ignore a shift, and keep their digits when it is removed: before a linear embedding,
         # and after any other. The median is not dragged away by an outlier.
-        self.is_distance, self._is_linear = self.statistic in DISTANCES, term.scaling is not None
-        linear = self.is_distance and not self._given_sparse and self._is_linear
+        self.is_distance, self.scaling = self.statistic in DISTANCES, term.scaling
+        linear = self.is_distance and not self._given_sparse and self.scaling is not None
         self.origin = rough_median(Z) if linear else None
         points = self._embed(Z)
         shifts = self.is_distance and not linear and not sparse.issparse(points)
@@ -73,12 +73,12 @@ class Anchors:
         return self._place(self._embed(sparse.csr_array(X) if self._given_sparse else densify(X)))
 
     def _embed(self, X: Points) -> Points:
-        if not self._is_linear:
+        if self.scaling is None:
             return as_points(self.term.embed(X)).astype(float, copy=False)
         if self.origin is None:
             return self.term.embed(X)
         with np.errstate(over="ignore"):
-            points = self.term.embed(X - self.origin)
+            points = (np.matmul if self.scaling.ndim == 2 else np.multiply)(X - self.origin, self.scaling)
         return points.clip(-_FARTHEST, _FARTHEST, out=points) if X.dtype.itemsize > 4 else points
 
     def _place(self, points: Points) -> Points:
@@ -101,8 +101,9 @@ class Anchors:
         squares = self._expanded(points, norms)
         for rows in slices(len(norms), 1 + CACHED_ENTRIES // len(self.norms)):
             # Close points have about the same norm, so the row's alone sets the scale.
-            cancelled = np.flatnonzero(squares[rows] < CANCELLATION * norms[rows])
-            self._mend(squares[rows], points[rows], cancelled)
+            (cancelled,) = (squares[rows] < CANCELLATION * norms[rows]).ravel().nonzero()
+            if len(cancelled):
+                self._mend(squares[rows], points[rows], cancelled)
         return squares
 
     def measure_own(self) -> Array:
@@ -113,8 +114,8 @@ class Anchors:
 
     def _expanded(self, points: Points, norms: Array) -> Array:
         """‖x‖² + ‖z‖² − 2 x·z."""
-        if not sparse.issparse(points) and points.shape[1] < _FEW_FEATURES:
-            return np.concatenate([points, norms, np.ones_like(norms)], axis=1) @ self._extended
+        if isinstance(points, np.ndarray) and points.shape[1] < _FEW_FEATURES:
+            return np.concatenate([points, norms, np.ones(norms.shape)], axis=1) @ self._extended
         squares = self._products(points)
         squares *= -2
         squares += self.norms

@@ -43,8 +43,8 @@ class Program:
         """Each expression's value, by the operands' own arithmetic and the library's `exp2` and `sqrt`."""
         values: list[Any] = []
         for step in self.steps:
-            if step.operation in _ARITHMETIC:
-                values.append(_ARITHMETIC[step.operation](values[step.first], values[step.second]))
+            if arithmetic := _ARITHMETIC.get(step.operation):
+                values.append(arithmetic(values[step.first], values[step.second]))
             elif step.operation == "number":
                 values.append(step.first)
             elif step.operation in ("statistic", "constant"):

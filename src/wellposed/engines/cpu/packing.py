@@ -44,17 +44,16 @@ class DensePacking:
                 self.method = "expanded"
         self.panels = to_panels(self._with_own_term(centers), panel_width(self.bits), precision)
         self.work = centers.shape[1]  # Multiply-adds for one entry of K.
-        self._scaling = anchors.term.scaling
 
     def _dense_centers(self) -> Array:
         return self.anchors.points
 
     def pack(self, X: Points) -> PackedRows:
-        if self._scaling is None or self._scaling.ndim == 2:
+        if (scaling := self.anchors.scaling) is None or scaling.ndim == 2:
             return PackedRows(self._with_own_term(self.anchors.embed(X)))
         # An embedding that only scales the columns is done in the same pass.
         points, origin = densify(self.anchors.term.select_columns(X)), self.anchors.origin
-        return PackedRows(self._with_own_term(points, 0.0 if origin is None else origin, self._scaling))
+        return PackedRows(self._with_own_term(points, 0.0 if origin is None else origin, scaling))
 
     def prefill(self, packed: PackedRows, strips: Array, layout: tuple[int, ...], first_panel: int) -> None:
         """Write the part of the statistic that the loop cannot compute."""
