@@ -1,6 +1,7 @@
 """Imports point one way: down the layers of docs/architecture.md."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import wellposed
@@ -10,8 +11,8 @@ LAYERS = [
     {"__init__", "__main__"},
     {"cli", "plots"},
     {"tables", "diagnostics"},
-    {"model_file"},
     {"estimators", "inverse", "operators", "centers"},
+    {"model_file"},
     {"selection"},
     {"uncertainty"},
     {"fitting"},
@@ -41,5 +42,21 @@ def test_imports_point_down():
         own = file.relative_to(ROOT).parts[0].removesuffix(".py")
         wrong = {other for other in imported_packages(file) if other != own and DEPTH[other] <= DEPTH[own]}
         upward |= {(file.relative_to(ROOT).as_posix(), other) for other in wrong}
-    # `model.save` hands itself to the file format, and imports it only then.
-    assert upward == {("estimators/base.py", "model_file")}
+    assert not upward
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    names = {
+        file: ".".join(file.relative_to(ROOT.parent).with_suffix("").parts) for file in ROOT.rglob("*.py")
+    }
+    modules = {name.removesuffix(".__init__"): file for file, name in names.items()}
+    imports = {module: set() for module in modules}
+    for module, file in modules.items():
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else []:
+                submodule = f"{node.module}.{alias.name}"
+                imports[module].add(submodule if submodule in modules else node.module)
+    order = list(
+        graphlib.TopologicalSorter(imports).static_order()
+    )  # It raises an error that names a circle.
+    assert order.index("wellposed.fitting") < order.index("wellposed.selection.planning")

@@ -3,27 +3,35 @@
 import weakref
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points
+from wellposed.data.rows import Array, Points, Rows
 from wellposed.engines.base import ENTRY_FLOPS, Basis, Covariance, Precision
 from wellposed.engines.cpu import covariance, lapack, triangles
+from wellposed.engines.cpu.matrix import HostMatrix
 from wellposed.engines.cpu.symmetric import NOT_DEFINITE, HostSymmetric
-from wellposed.engines.cpu.threads import blas_threads
+from wellposed.engines.cpu.threads import Threads, blas_threads
 from wellposed.kernels import Kernel
-
-if TYPE_CHECKING:
-    from wellposed.engines.cpu.engine import CpuEngine
 
 # Kernel values that were rounded to float32 need jitter of about 1e-6. Needing more is an error.
 MOST_JITTER = 1e-4
 
 
+class HostEngine(Protocol):
+    """What a basis needs of the engine that makes it."""
+
+    threads: Threads
+
+    def holds(self, size: float) -> bool: ...
+
+    def matrix(self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64) -> HostMatrix: ...
+
+
 class HostBasis(Basis):
-    def __init__(self, engine: "CpuEngine", kernel: Kernel, Z: Points, kept: Array | None) -> None:
+    def __init__(self, engine: HostEngine, kernel: Kernel, Z: Points, kept: Array | None) -> None:
         self._engine, self._kernel, self._threads = engine, kernel, engine.threads
         self.kept, self.centers = (np.arange(Z.shape[0]), Z) if kept is None else (kept, Z[kept])
         jitter = self._factorize()

@@ -1,30 +1,42 @@
 """The Cholesky factor of K_MM on the card, and the covariance of the features that it defines."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import torch
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points
-from wellposed.engines.base import Basis, Covariance, Precision
+from wellposed.engines.base import Basis, Covariance, Engine, Precision
 from wellposed.engines.cpu.basis import MOST_JITTER
 from wellposed.engines.cpu.symmetric import NOT_DEFINITE
 from wellposed.engines.cuda import triangles
-from wellposed.engines.cuda.card import download
+from wellposed.engines.cuda.card import Card, download
+from wellposed.engines.cuda.centers import Centers
 from wellposed.engines.cuda.matrix import DTYPES, CudaMatrix
 from wellposed.engines.cuda.symmetric import ROUNDING, CudaSymmetric
 from wellposed.engines.cuda.triangles import Triangle
 from wellposed.kernels import Kernel
 
-if TYPE_CHECKING:
-    from wellposed.engines.cuda.engine import CudaEngine
-
 # Rounding a factor to float32 moves the metric by about √(this · size / jitter).
 _STORAGE_ERROR = 2.0**-48
 # Panels' worth of rows whitened at once, memory allowing. Each batch splits the whole factor into halves.
 _MOST_BATCH = 8
+
+
+class CardEngine(Protocol):
+    """What a basis needs of the engine that makes it."""
+
+    card: Card
+    memory: int
+
+    @property
+    def host(self) -> Engine: ...
+
+    def holds(self, size: float) -> bool: ...
+
+    def centers(self, kernel: Kernel, Z: Points, precision: Precision) -> Centers: ...
 
 
 class CudaBasis(Basis):
@@ -36,7 +48,7 @@ class CudaBasis(Basis):
 
     def __init__(
         self,
-        engine: "CudaEngine",
+        engine: CardEngine,
         kernel: Kernel,
         Z: Points,
         kept: Array | None,
