@@ -13,7 +13,7 @@ LAYERS = [
     {"tables", "diagnostics"},
     {"estimators", "inverse", "operators", "centers"},
     {"model_file"},
-    {"selection"},
+    {"encoding", "selection"},
     {"uncertainty"},
     {"fitting"},
     {"solvers"},

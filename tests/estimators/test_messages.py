@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from sklearn.metrics import mean_squared_error
 
@@ -52,17 +51,3 @@ def test_diagnostics():
         diagnostics.filter_factors("landweber", [1.0])
     with pytest.raises(ValueError, match="y contains NaN"):
         diagnostics.kernel_spectrum(Gaussian(), X, X * np.nan)
-
-
-@pytest.mark.parametrize("labels", [["10", "20", "110"], [10, 20, 110]])
-def test_a_category_of_digits_is_not_read_as_a_magnitude(labels):
-    codes = np.arange(30) % 3
-    frames = [pd.DataFrame({"x": np.arange(30.0), "zip": pd.Categorical.from_codes(codes, labels)})]
-    frames.append(
-        pl.DataFrame(
-            {"x": np.arange(30.0), "zip": pl.Series([str(labels[c]) for c in codes], dtype=pl.Categorical)}
-        )
-    )
-    for frame in frames:
-        with pytest.raises(ValueError, match="column 'zip'"):
-            KernelRegressor().fit(frame, codes)

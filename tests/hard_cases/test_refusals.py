@@ -26,7 +26,7 @@ def test_a_value_that_is_not_finite_is_placed(site, value, word):
     bad_X, bad_y = X.copy(), y.copy()
     bad_X[17, 1] = bad_y[13] = value
     with pytest.raises(ValueError, match=f"X contains {word} at row 17, column 1"):
-        site.fit(bad_X, y)
+        site.fit(bad_X, y, **GIVEN)
     with pytest.raises(ValueError, match=f"y contains {word} at row 13"):
         site.fit(X, bad_y)
     with pytest.raises(ValueError, match=f"X contains {word} at row 17, column 1"):

@@ -15,11 +15,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
+from wellposed.encoding.encoder import Encoder
 from wellposed.engines import select_engine
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import blas_threads
 from wellposed.estimators.checkpoint import Checkpoint
-from wellposed.estimators.inputs import check_center_names
+from wellposed.estimators.columns import fills_gaps
+from wellposed.estimators.inputs import check_centers
 from wellposed.estimators.placement import check_card_holds_enough, fitting_engine, for_rows, on_device
 from wellposed.estimators.precomputed import by_row_number
 from wellposed.estimators.remote import in_host_memory
@@ -54,6 +56,8 @@ class KernelEstimator(BaseEstimator, ABC):
     loss_: Loss
     checkpoint: Any
     random_state: Any
+    encoder_: Encoder | None = None
+    medians_: Array | None = None
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         for name in arguments.keys() - {"self"}:
@@ -105,6 +109,8 @@ class KernelEstimator(BaseEstimator, ABC):
             by_feature = input_gradients(self._model(), rows, engine)
             if not self.loss_.quadratic:
                 by_feature *= self.loss_.link_slope(self._outputs(rows, engine))[..., None]
+            if self.encoder_ is not None:
+                by_feature = self.encoder_.pull_back(rows[:], by_feature)
             return self._shaped_as_targets(by_feature)
 
         return for_rows(self, X, gradients)
@@ -118,7 +124,8 @@ class KernelEstimator(BaseEstimator, ABC):
         if self.centers_.shape[0] * self.n_features_in_ > _MOST_DENSE_ENTRIES:
             raise AttributeError("feature_importances_ needs dense centres, and these are too many to hold.")
         engine = select_engine("cpu", n_jobs=self.n_jobs, max_memory=self.max_memory)
-        return importances(self._model(), self.centers_, engine)
+        shares = importances(self._model(), self.centers_, engine)
+        return shares if self.encoder_ is None else self.encoder_.sum_by_column(shares)
 
     def _fit(self, data: Dataset, *, flat: bool, y: Any = None, groups: Any = None) -> None:
         """Fit and store. `flat` says that the one output has no axis of its own."""
@@ -147,8 +154,8 @@ class KernelEstimator(BaseEstimator, ABC):
         self._store(model, choice.penalty, result, flat=flat)
 
     def _request(self, data: Dataset, flat: bool, y: Any, groups: Any) -> Request:
-        request = Request.from_params(vars(self), data.n_features, data.n_outputs)
-        check_center_names(self)
+        params = vars(self) | {"centers": check_centers(self)}
+        request = Request.from_params(params, data.n_features, data.n_outputs)
         validation, classes = self.validation, getattr(self, "classes_", None)
         if not (request.loss.quadratic or request.loss.classifies == (classes is not None)):
             raise ValueError(f"loss={self.loss!r} is not for {type(self).__name__}.")
@@ -163,6 +170,8 @@ class KernelEstimator(BaseEstimator, ABC):
             validation=check_validation(validation, data.X, y, groups, request.seed, classes is not None),
             scoring=as_error(self.scoring, flat, classes, request.loss),
             classifies=classes is not None,
+            categorical=self.encoder_.categorical if self.encoder_ else (),
+            periods=self.encoder_.periods if self.encoder_ else {},
         )
 
     @abstractmethod
@@ -207,5 +216,6 @@ class KernelEstimator(BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = fills_gaps(self)
         tags.input_tags.pairwise = isinstance(self.kernel, Precomputed) or self.kernel == "precomputed"
         return tags

@@ -100,7 +100,7 @@ class KernelClassifier(ClassifierMixin, OnlineEstimator):
             raise ValueError("partial_fit cannot balance classes that it has yet to count. Give a dict.")
         with self._all_or_nothing():
             first = not self.__sklearn_is_fitted__()
-            X = check_inputs(self, X, reset=first)
+            X = check_inputs(self, X, reset=first, streaming=True)
             labels, classes = check_labels(y, X.shape[0]), on_host(classes)
             if first:
                 self.classes_ = find_classes(labels if classes is None else np.asarray(classes))[0]

@@ -11,12 +11,27 @@ from sklearn.utils.validation import validate_data
 from wellposed.cluster import is_dask
 from wellposed.data.rows import Array, Mapped, Points, Rows, as_points, scan
 from wellposed.engines.cuda.tensors import TensorRows
+from wellposed.estimators.columns import encode_numbers, encode_table, is_table
 from wellposed.estimators.remote import in_host_memory, is_remote, remote_numbers
 from wellposed.selection.validation import refuse_missing
 
 
-def check_inputs(estimator: Any, X: Any, *, reset: bool) -> Rows:
-    """X as rows of finite numbers. `reset` records its columns; otherwise they must be those recorded."""
+def check_inputs(estimator: Any, X: Any, *, reset: bool, streaming: bool = False) -> Rows:
+    """X as rows of finite numbers. `reset` records its columns; otherwise they must be those recorded.
+
+    An estimator that has an `encoder_` also takes tables and gaps. If `streaming`, it learns new levels.
+    """
+    encodes = hasattr(estimator, "encoder_")
+    if encodes and is_table(estimator, X, reset):
+        return encode_table(estimator, X, reset, streaming)
+    rows = _as_rows(estimator, X, reset)
+    if encodes:
+        rows = encode_numbers(estimator, rows, reset, on_disk=isinstance(X, np.memmap))
+    _check_finite(rows, "X", getattr(estimator, "feature_names_in_", None))
+    return rows
+
+
+def _as_rows(estimator: Any, X: Any, reset: bool) -> Rows:
     unnamed = not hasattr(estimator, "feature_names_in_")
     if _is_plain(X, (2,)) and unnamed and (reset or X.shape[1] == estimator.n_features_in_):
         rows = X
@@ -32,7 +47,6 @@ def check_inputs(estimator: Any, X: Any, *, reset: bool) -> Rows:
         X = as_points(X) if sparse.issparse(X) and X.ndim == 2 else _unmasked(X)
         X = validate_data(estimator, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
         rows = _numbers(X, "X")
-    _check_finite(rows, "X", getattr(estimator, "feature_names_in_", None))
     return rows
 
 
@@ -55,12 +69,16 @@ def check_lazy_inputs(estimator: Any, X: Any, *, reset: bool) -> Any:
     return as_array(X, lengths=False)
 
 
-def check_center_names(estimator: Any) -> None:
+def check_centers(estimator: Any) -> Any:
+    """The parameter `centers`. Rows of a table become features, as those of X do."""
     names, given = getattr(estimator, "feature_names_in_", None), getattr(estimator.centers, "columns", None)
     if names is not None and given is not None and list(given) != list(names):
         raise ValueError(
             f"centers must have X's columns in the same order: {list(names)}, not {list(given)}."
         )
+    if given is not None and estimator.encoder_ is not None:
+        return check_inputs(estimator, estimator.centers, reset=False)
+    return estimator.centers
 
 
 def check_targets(y: Any, n_rows: int) -> Rows:

@@ -12,6 +12,7 @@ from wellposed.data.reservoir import stacked
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine
 from wellposed.estimators.base import KernelEstimator
+from wellposed.estimators.inputs import check_centers
 from wellposed.estimators.placement import fitting_engine
 from wellposed.estimators.stream import Stepping, Stream, Summarizing, Update
 from wellposed.fitting.memory import check_centers_fit
@@ -50,7 +51,9 @@ class OnlineEstimator(KernelEstimator):
         self.stream_ = Stream(float(data.moments.total_weight))
 
     def _learn_batch(self, data: Dataset, *, flat: bool) -> None:
-        request = Request.from_params(vars(self), data.n_features, data.n_outputs)
+        request = Request.from_params(
+            vars(self) | {"centers": check_centers(self)}, data.n_features, data.n_outputs
+        )
         if not self.__sklearn_is_fitted__():
             return self._refit(request, data, 0, flat)
         if data.n_outputs != (n_outputs := np.size(self.intercept_)):

@@ -14,6 +14,7 @@ from wellposed.engines import select_engine
 from wellposed.engines.base import Engine
 from wellposed.engines.cuda.tensors import TensorRows, like
 from wellposed.engines.failures import with_fallback
+from wellposed.estimators.columns import encode_numbers
 from wellposed.estimators.inputs import check_block, check_inputs, check_lazy_inputs
 from wellposed.kernels import Kernel
 from wellposed.memory import NotEnoughMemory
@@ -82,6 +83,8 @@ def for_rows(estimator: Any, X: Any, function: Callable[[Rows, Engine], Any]) ->
 def _for_block(
     estimator: Any, function: Callable[[Rows, Engine], Any], block: Array, first: int | None
 ) -> Any:
+    if getattr(estimator, "encoder_", None) is not None:
+        block = encode_numbers(estimator, block, reset=False)[:]
     check_block(block, first, "X", getattr(estimator, "feature_names_in_", None))
     return _predict(estimator, function, block, n_jobs=1)
 

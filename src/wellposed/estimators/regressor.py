@@ -105,7 +105,9 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more batch of rows, in memory that does not grow with their number."""
         with self._all_or_nothing():
-            data, y = self._check_data(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
+            data, y = self._check_data(
+                X, y, sample_weight, reset=not self.__sklearn_is_fitted__(), streaming=True
+            )
             self._update_on_device(lambda: self._learn_batch(data, flat=len(y.shape) == 1))
         return self
 
@@ -117,9 +119,11 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         """R² of the predictions."""
         return self._score(r2_score, X, y, sample_weight)
 
-    def _check_data(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> tuple[Dataset, Rows]:
+    def _check_data(
+        self, X: Any, y: Any, sample_weight: Any, *, reset: bool, streaming: bool = False
+    ) -> tuple[Dataset, Rows]:
         """The checked rows, and their targets in the shape that was given."""
-        X = check_inputs(self, X, reset=reset)
+        X = check_inputs(self, X, reset=reset, streaming=streaming)
         y = check_targets(y, X.shape[0])
         return Dataset(X, as_columns(y), check_weights(sample_weight, X.shape[0])), y
 

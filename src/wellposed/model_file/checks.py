@@ -39,7 +39,8 @@ def _check_estimator(model: Any) -> None:
 
 
 def _check_function(model: Any) -> None:
-    n_features, centers, coefficients = model.n_features_in_, model.centers_, model.dual_coef_
+    n_features = model.n_features_in_ if model.encoder_ is None else model.encoder_.width
+    centers, coefficients = model.centers_, model.dual_coef_
     _require(isinstance(model.kernel_, Kernel), "kernel_ is not a kernel")
     model.kernel_.check_features(n_features)
     for name in ("centers_", "dual_coef_", "intercept_"):

@@ -108,6 +108,11 @@ SCHEMAS = {
     "stream.summary": Schema(
         "problems.summary.Summary", "weight kept feature_mean target_mean covariance cross"
     ),
+    # Encoders
+    "encoder": Schema("encoding.encoder.Encoder", "columns owners"),
+    "encoder.number": Schema("encoding.columns.Number", f"{_NUMBER} fill"),
+    "encoder.date": Schema("encoding.columns.Date", f"{_NUMBER} fill periods order zone"),
+    "encoder.category": Schema("encoding.columns.Category", "name levels vectors", texts="levels"),
     # Tables
     "table.model": Schema("tables.model.TableModel", "estimator encoding targets training", texts="targets"),
     "table.encoding": Schema("tables.encoding.TableEncoding", "columns dtype left_out"),

@@ -4,7 +4,7 @@ import copy
 import math
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,8 @@ class Request:
     validation: Any = "auto"  # As `check_validation` returns it.
     scoring: Scoring | None = None
     classifies: bool = False
+    categorical: tuple[int, ...] = ()  # The features that are codes of levels, and no magnitudes.
+    periods: dict[int, float] = field(default_factory=dict)  # Of the features that go round a cycle.
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any], n_features: int, n_outputs: int) -> "Request":
