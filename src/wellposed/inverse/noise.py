@@ -33,6 +33,8 @@ _PLATEAU, _LEAST_PLATEAU = 1.2, 1e-5
 _SINGULAR = 1e10
 # Noise swamps least squares if, with this confidence, that has this many times the best error.
 _SWAMPED, _CONFIDENCE, _NEGLIGIBLE_ERROR = 2.0, 0.6, 1e-8
+# Standard deviations by which the energy of the last coefficients must exceed that of noise.
+_FAINT = 3.0
 
 # Singular values are pooled on this grid, so that the cost does not grow with their number.
 _PER_DECADE, _DECADES = 20, 17
@@ -145,6 +147,7 @@ class _Models:
         never_exact = s[s > 0].min() < 1 / _SINGULAR or (smooths and is_residual)
         variances, prior = _exact_models(np.maximum(s, 1e-30), count, smooths)
         self._exact = _Family(variances, count, prior * (1e-300 if never_exact else 1))
+        self._colour, self._count = colour, count
         self._gain = np.divide(1, s**2, out=np.zeros_like(s), where=s > 0)
         self._signal, self._noise = odds * self._noisy.precisions, colour * self._noisy.precisions
         self._variance = ((self._signal * colour) @ (count * self._gain))[:, None]
@@ -162,7 +165,19 @@ class _Models:
         # Dividing by the variance minimises the expected ratio to the best error.
         weights = softmax(np.where(swamped & ~harmful, -np.inf, evidence - np.log(variance)), axis=0)
         log_odds = np.log(self._signal.T @ weights + 1e-300) - np.log(noise.T @ weights)
-        return log_odds, np.exp(np.sum(weights * np.log(variance), axis=0)), swamped
+        faint = self._faint_tail(energy, self._colour.T @ (weights * level), expit(log_odds))
+        variance = np.exp(np.sum(weights * np.log(variance), axis=0))
+        return np.where(faint, -700.0, log_odds), variance, swamped
+
+    def _faint_tail(self, energy: Array, noise: Array, shares: Array) -> Array:
+        """The smallest singular values, as far up as noise of this variance could explain their part of f.
+
+        Leaving them out costs about as much as their noise. Fitting them where f has none can cost far more.
+        """
+        reach, count = shares**2 * self._gain[:, None], self._count[:, None]
+        excess = np.cumsum((reach * (energy - count * noise))[::-1], axis=0)
+        spread = np.sqrt(np.cumsum((2 * count * (reach * noise) ** 2)[::-1], axis=0))
+        return np.logical_and.accumulate(excess <= _FAINT * spread, axis=0)[::-1]
 
 
 def _exact_models(s: Array, count: Array, smooths: bool) -> tuple[Array, Array]:

@@ -216,9 +216,8 @@ class _Quadratures(_Recurrence):
     def _counts(self, n_iter: int) -> Counts:
         """Random signs have an energy of 1 along each singular vector, on average."""
         if self._probe is None:
-            signs = self.problem.rng("noise").choice([-1.0, 1.0], len(self.problem.g)) * _live_rows(
-                self.problem
-            )
+            live = _live_rows(self.problem)
+            signs = live * self.problem.rng("noise").choice([-1.0, 1.0], len(live))
             self._probe = _Recurrence(LinearProblem(self.problem.operator, signs[:, None], 0.0), None)
             self._steps = ConjugateGradient().iterates(self._probe.problem, None, 0.0)
         states = self._probe.states

@@ -15,10 +15,12 @@ from wellposed.solvers import ConjugateGradient, Direct, Result, Solver, Status
 from wellposed.solvers.driver import run
 from wellposed.solvers.stopping import Discrepancy, Watch
 
+_NOT_SOLVED = "short of the least-squares solution. Set max_iter higher, or give a penalty or a noise_level."
+
 
 @dataclass(frozen=True)
 class Method:
-    """How to solve a problem. Each result has the penalty of each column."""
+    """The options of `solve` that all columns share."""
 
     solver: Solver
     rule: str  # Empty if there is none.
@@ -80,17 +82,14 @@ class Method:
 
     def _nearest(self, problem: LinearProblem, truth: Reference) -> Result:
         result = self._walk(rules.Nearest(problem, truth, self.solver.patience))
-        short = truth.risk(result.solution) > rules.TOLERATED_RISK * truth.variance
+        risk = truth.risk(result.solution)
+        short = risk > rules.TOLERATED_RISK * truth.variance
         if self._is_lsqr and short.any() and problem.operator.is_factorized:
             # Rounding keeps CG from the smallest singular values, which precise data can still resolve.
             direct = _at_chosen_penalty(problem.columns(short), Direct(), 1, "", np.zeros(short.sum()))
-            if not result.converged or np.all(
-                truth.columns(short).risk(direct.solution) < truth.risk(result.solution)[short]
-            ):
-                rest = dataclasses.replace(
-                    result, solution=result.solution[:, ~short], status=Status.EARLY_STOPPED
-                )
-                return join([(np.flatnonzero(short), direct), (np.flatnonzero(~short), rest)])
+            if not result.converged or np.all(truth.columns(short).risk(direct.solution) < risk[short]):
+                result.solution, result.status = result.solution[:, ~short], Status.EARLY_STOPPED
+                return join([(np.flatnonzero(short), direct), (np.flatnonzero(~short), result)])
         return _checked(result, rules.Nearest.unmet)
 
     def _by_rule(self, problem: LinearProblem, target: Array) -> Result:
@@ -106,21 +105,27 @@ class Method:
         if isinstance(watch, Discrepancy) and watch.clear_cut:
             return result
         truth = reference.estimate(problem.with_penalty(0.0), None, self.verbose, for_rule=True)
-        risk = truth.risk(result.solution)
-        if np.any(risk > rules.TOLERATED_RISK * truth.variance):
-            safe = self._walk(nearest := rules.Nearest(problem, truth, self.solver.patience))
-            if (ruined := risk > rules.TOLERATED_RISK * truth.risk(safe.solution)).any():
-                result.solution, result.error = np.where(ruined, safe.solution, result.solution), np.inf
-                result.n_iter = int(
-                    np.where(ruined, nearest.memory["kept_at"], watch.memory["kept_at"][: len(target)]).max()
-                )
-                if result.path is not None and result.n_iter > len(result.path.values):
-                    result.path = safe.path
-                if (
-                    result.converged or self.rule != "discrepancy"
-                ):  # A noise level out of reach is still reported.
-                    result.status = safe.status
-        return _checked(result, watch.unmet)
+        return _checked(self._guarded(problem, truth, result, watch.memory["kept_at"]), watch.unmet)
+
+    def _guarded(self, problem: LinearProblem, truth: Reference, chosen: Result, kept_at: Array) -> Result:
+        """Replace the columns of a rule's choice whose risk is much more than the least on the path."""
+        risk = truth.risk(chosen.solution)
+        if np.all(risk <= rules.TOLERATED_RISK * truth.variance):
+            return chosen
+        safe = self._walk(nearest := rules.Nearest(problem, truth, self.solver.patience))
+        ruined = risk > rules.TOLERATED_RISK * truth.risk(safe.solution)
+        if not ruined.any():
+            return chosen
+        n_iter = int(np.where(ruined, nearest.memory["kept_at"], kept_at[: len(risk)]).max())
+        out_of_reach = self.rule == "discrepancy" and not chosen.converged
+        return dataclasses.replace(
+            chosen,
+            solution=np.where(ruined, safe.solution, chosen.solution),
+            status=chosen.status if out_of_reach else safe.status,
+            n_iter=n_iter,
+            error=np.inf,
+            path=chosen.path if chosen.path and n_iter <= len(chosen.path.values) else safe.path,
+        )
 
     def _walk(self, watch: Watch) -> Result:
         """Iterate until the watch has finished or `max_iter` is reached, with no warning."""
@@ -139,19 +144,14 @@ class Method:
         )
 
 
-_NOT_SOLVED = "short of the least-squares solution. Set max_iter higher, or give a penalty or a noise_level."
-
-
 def join(parts: list[tuple[Array, Result]]) -> Result:
     """Join the results for groups of columns. The status and path are the first's, unless one failed."""
     parts = [(columns, result) for columns, result in parts if len(columns)]
     if len(parts) == 1:
         columns, result = parts[0]
         return dataclasses.replace(result, penalty=np.full(len(columns), result.penalty))
-    order, results = (
-        np.argsort(np.concatenate([columns for columns, _ in parts])),
-        [result for _, result in parts],
-    )
+    order = np.argsort(np.concatenate([columns for columns, _ in parts]))
+    results = [result for _, result in parts]
     return dataclasses.replace(
         min(results, key=lambda result: result.converged),
         solution=np.hstack([result.solution for result in results])[:, order],
