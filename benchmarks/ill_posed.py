@@ -2,7 +2,7 @@
 
 python -m benchmarks.ill_posed [default] [large] [tiny] [correlated] [others] [rules] [well_posed]
 
-`others` has the problems that no constant of `wellposed.inverse` was fitted to.
+Of `others`, only Green's function was used in fitting the constants of `wellposed.inverse`.
 """
 
 import sys
@@ -193,7 +193,7 @@ def large():
         report(f"{name}, large", ratios)
 
 
-def rules(solvers=("cg", "direct", "cutoff", "iterated_tikhonov", "chebyshev", "nesterov")):
+def rules(solvers=("cg", "direct", "cutoff", "iterated_tikhonov", "chebyshev")):
     for solver, rule in product(solvers, ("discrepancy", "gcv", "lcurve")):
         ratios = sweep(PROBLEMS, [100], NOISES[3:], solver=solver, rule=rule)
         report(f"{solver}, {rule}", list(ratios.values()))

@@ -127,17 +127,20 @@ def test_the_discrepancy_principle_takes_the_largest_penalty_within_the_noise(so
     assert np.linalg.norm(A @ result.solution - g) <= 1.1 * level < np.linalg.norm(A @ larger.solution - g)
 
 
-def test_gcv_minimises_its_formula():
-    _, A, f = shaw(64)
-    g, _ = add_noise(A @ f, 0.01, seed=1)
+def test_gcv_minimises_its_formula_unless_it_is_overruled():
+    _, A, f = phillips(64)
 
-    def score(penalty):
+    def score(g, penalty):
         leftover = np.eye(64) - A @ np.linalg.solve(A.T @ A + penalty * np.eye(64), A.T)
         return 64 * np.sum((leftover @ g) ** 2) / np.trace(leftover) ** 2
 
-    result = solve(A, g, "direct")
-    assert_allclose(result.path.validation_error.min(), score(result.penalty))
-    assert score(result.penalty) < 1.001 * min(map(score, np.logspace(-6, 1, 100)))
+    kept = 0
+    for g, _ in (add_noise(A @ f, 0.1, seed) for seed in range(8)):
+        result = solve(A, g, "direct")
+        least = result.path.validation_error.argmin()
+        assert_allclose(result.path.validation_error[least], score(g, result.path.values[least]))
+        kept += result.penalty == result.path.values[least]
+    assert 0 < kept < 8
 
 
 @pytest.mark.parametrize("rule", ["gcv", "lcurve"])

@@ -2,10 +2,10 @@
 
 The data's coefficient along the i-th singular vector is taken to be Gaussian, with variance
 
-    σ² (1 / (1 + (κ i / m)²) + ratio · sᵢ² (sᵢ^μ i^(−q) + ρ)),    where s₁ = 1 and g has m rows.
+    σ² (1 / (1 + (κ i / m)²) + ratio · sᵢ² (sᵢ^μ i^(−q) + ρ i^(−p))),    where s₁ = 1 and g has m rows.
 
 The first term is noise, which is white if κ = 0. The second is A times a solution whose coefficients do not
-grow as s falls (Picard's condition). Each model on a grid of (ratio, μ, q, ρ, κ) is weighted by its
+grow as s falls (Picard's condition). Each model on a grid of (ratio, μ, q, ρ, p, κ) is weighted by its
 likelihood, with σ at its most likely value, and they compete with models of exact data.
 All constants are fitted to benchmarks/ill_posed.py.
 """
@@ -20,9 +20,13 @@ from scipy.special import expit, softmax
 from wellposed.data.rows import Array
 
 _RATIOS = np.exp(np.arange(-2.0, 78.0, 0.5))  # Up to 1/ε², where rounding is the only noise.
-# Rows of μ, q, ρ and κ.
-_WHITE_NOISE = list(product((0, 0.5, 1, 2, 4), (0, 1, 2, 3, 4, 6, 9), (0, 1e-3, 1e-6), [0]))
-_CORRELATED_NOISE = list(product((0, 1), (1, 2, 4, 9), [0], (2, 6, 25)))
+# Rows of μ, q, ρ, p and κ.
+_WHITE_NOISE = [
+    *product((0, 0.5, 1, 2, 4), (0, 1, 2, 3, 4, 6, 9), (0, 1e-3, 1e-6), [0], [0]),
+    *product((8, 16), [0], [0], [0], [0]),  # A few singular vectors.
+    *product((1, 4), (0, 4), (1e-2, 1e-4, 1e-6, 1e-8), (2, 4), [0]),  # Smooth, but for a small jump or kink.
+]
+_CORRELATED_NOISE = list(product((0, 1), (1, 2, 4, 9), [0], [0], (2, 6, 25)))
 # Prior weights, where others have 1: of a white f, of a rough f where A smooths, and of correlated noise.
 _WHITE_PRIOR, _ROUGH_PRIOR, _CORRELATED_PRIOR = 20.0, 0.05, 0.01
 # A smooths if its median singular value is below this share of its large ones.
@@ -134,9 +138,10 @@ class _Models:
 
     def __init__(self, s: Array, count: Array, smooths: bool, is_residual: bool) -> None:
         rank = np.maximum(np.cumsum(count) - (count - 1) / 2, 1)
-        mu, q, rho, kappa = np.transpose(_WHITE_NOISE + smooths * _CORRELATED_NOISE)[..., None]
+        mu, q, rho, p, kappa = np.transpose(_WHITE_NOISE + smooths * _CORRELATED_NOISE)[..., None]
         colour = np.tile(1 / (1 + (kappa * rank / count.sum()) ** 2), (len(_RATIOS), 1))
-        odds = np.multiply.outer(_RATIOS, s**2 * (s**mu * (rank[0] / rank) ** q + rho)).reshape(-1, len(s))
+        decay = rank[0] / rank
+        odds = np.multiply.outer(_RATIOS, s**2 * (s**mu * decay**q + rho * decay**p)).reshape(-1, len(s))
         prior = np.select(
             [kappa > 0, rho > 0, mu + q == 0],
             [_CORRELATED_PRIOR, _ROUGH_PRIOR if smooths else 1, _WHITE_PRIOR],

@@ -83,7 +83,7 @@ class Method:
     def _nearest(self, problem: LinearProblem, truth: Reference) -> Result:
         result = self._walk(rules.Nearest(problem, truth, self.solver.patience))
         risk = truth.risk(result.solution)
-        short = risk > rules.TOLERATED_RISK * truth.variance
+        short = risk > rules.TOLERATED_RISK**2 * truth.variance
         if self._is_lsqr and short.any() and problem.operator.is_factorized:
             # Rounding keeps CG from the smallest singular values, which precise data can still resolve.
             direct = _at_chosen_penalty(problem.columns(short), Direct(), 1, "", np.zeros(short.sum()))
