@@ -2,6 +2,8 @@
 
 import dataclasses
 import weakref
+from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +11,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
+from wellposed.alerts import warn
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
@@ -22,8 +25,9 @@ from wellposed.problems.model import Model
 from wellposed.selection.planning import Choice
 from wellposed.selection.request import Request
 from wellposed.solvers import Result
-from wellposed.uncertainty.error_bars import posterior_for
+from wellposed.uncertainty.error_bars import error_bars
 from wellposed.uncertainty.posterior import Posterior, Variance
+from wellposed.uncertainty.spread import Spread
 
 # Each estimator's factorization for `return_std`, made when it is first asked for.
 _VARIANCES: "weakref.WeakKeyDictionary[Any, Variance]" = weakref.WeakKeyDictionary()
@@ -61,10 +65,13 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         The chosen trial's held-out loss, or minus its score. A squared loss is over the variance of y.
     posterior_ : Posterior
         The `signal` and `noise` variances behind `return_std`.
+    spreads_ : list of Spread, or None
+        For each output, how the size and the shape of held-out errors change from place to place.
     """
 
     calibrate_std: bool | str
     posterior_: Posterior
+    spreads_: list[Spread] | None = None
 
     def __init__(
         self,
@@ -115,6 +122,17 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         """The predictions, and with `return_std` their standard deviations (see `calibrate_std`)."""
         return for_rows(self, X, self._predictions_with_std if return_std else self._predictions)
 
+    def predict_interval(self, X: Any, coverage: float = 0.95) -> tuple[Array, Array]:
+        """Lower and upper bounds, each in the shape of the predictions, that hold this share of new targets.
+
+        As many targets lie below the interval as above it, so it is lopsided where the errors are.
+        """
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise ValueError(f"coverage must be a number between 0 and 1, such as 0.95, not {coverage!r}.")
+        if self.__sklearn_is_fitted__() and not (self.spreads_ or self.posterior_.noise.any()):
+            warn("These bounds were not checked on held-out rows. Fit with calibrate_std=True.", UserWarning)
+        return for_rows(self, X, partial(self._bounds, coverage))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
         return self._score(r2_score, X, y, sample_weight)
@@ -142,7 +160,27 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         values = self._evaluate(rows, engine)
         with engine.limits():
             std = variance.std(rows, engine).reshape(values.shape)
-        return self.loss_.predictions(values), std * self.loss_.noise_scale(values)
+        return self.loss_.predictions(values), std * self._std_factors(rows, values, std)
+
+    def _std_factors(self, rows: Rows, values: Array, std: Array) -> Array:
+        """What turns the posterior's `std`, where f has these `values`, into that of y."""
+        factors = self.loss_.noise_scale(values)
+        if self.spreads_ is None:
+            return factors
+        by_output = (part.reshape(len(std), -1).T for part in (self.loss_.predictions(values), std))
+        local = [spread.factors(rows, *own) for spread, *own in zip(self.spreads_, *by_output, strict=True)]
+        return factors * np.column_stack(local).reshape(std.shape)
+
+    def _bounds(self, coverage: float, rows: Rows, engine: Engine) -> tuple[Array, ...]:
+        mean, std = (part.reshape(rows.shape[0], -1) for part in self._predictions_with_std(rows, engine))
+        if self.loss_.quadratic and not self.posterior_.noise.any():  # It is that of f, without the noise.
+            std = np.sqrt(std**2 + self.posterior_.signal * self.posterior_.penalty * self.stream_.weight)
+        pairs = list(zip(self.spreads_ or [Spread()] * mean.shape[1], mean.T, strict=True))
+        errors = (
+            np.column_stack([spread.quantile(share, predictions) for spread, predictions in pairs])
+            for share in ((1 - coverage) / 2, (1 + coverage) / 2)
+        )
+        return tuple(self._shaped_as_targets(mean + std * error) for error in errors)
 
     def _needs_held_out(self, request: Request) -> bool:
         check_choice("calibrate_std", self.calibrate_std, ("auto", True, False))
@@ -150,7 +188,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
 
     def _calibrate(self, choice: Choice, model: Model, engine: Engine) -> None:
         trial = choice.findings.held_out if self.calibrate_std else None
-        self.posterior_ = posterior_for(choice.plan, model, choice.data, trial, engine)
+        codes = self.encoder_.categorical if self.encoder_ else ()
+        self.posterior_, self.spreads_ = error_bars(choice.plan, model, choice.data, trial, engine, codes)
 
     def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
         super()._store(model, penalty, result, flat=flat)

@@ -94,6 +94,9 @@ SCHEMAS = {
     "centers.k_means": Schema("centers.KMeans", "count"),
     # Uncertainty
     "posterior": Schema("uncertainty.posterior.Posterior", "penalty signal noise shares spectrum directions"),
+    "spread": Schema("uncertainty.spread.Spread", "terms offset reach shape"),
+    "spread.term": Schema("uncertainty.noise.Term", "column knots values"),
+    "spread.shape": Schema("uncertainty.shape.Shape", "predictions quantiles"),
     "calibration": Schema("uncertainty.calibration.Calibration", "knots slopes mixing"),
     # Results
     "result": Schema("solvers.Result", "solution status n_iter error solver precision path penalty"),

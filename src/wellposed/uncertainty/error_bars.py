@@ -1,19 +1,23 @@
 """Turning a fit's variances into error bars, by how rows that were held out fared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array
+from wellposed.data.rows import Array, densify
 from wellposed.engines.base import Engine
 from wellposed.fitting import Plan
+from wellposed.losses import Loss
 from wellposed.problems.model import Model
 from wellposed.uncertainty.posterior import Posterior
+from wellposed.uncertainty.shape import Shape
+from wellposed.uncertainty.spread import Spread, variance_of
 
-_ROWS_FOR_A_TAIL = 1000
+_MOST_NOISE_FEATURES = 500  # Over all outputs. With more, the noise follows the predictions alone.
+_BLUR = 0.3  # Of the median error.
 _EVIDENCE_ROWS = 600
 # Ridges, as shares of k(x, x), above which data is noisy, and below which a fit interpolates.
 _NOISY_RIDGE, _INTERPOLATING_RIDGE = 1e-2, 1e-7
@@ -34,17 +38,29 @@ class HeldOut(NamedTuple):
     effective_rows: float  # The number of rows that turns a ridge into the final fit's penalty.
 
 
-def posterior_for(
-    plan: Plan, model: Model, data: Dataset, trial: HeldOut | None, engine: Engine
-) -> Posterior:
-    """The Gaussian process that is scaled to a trial's errors and has their noise, or else the plain one."""
-    loss = plan.loss
+def error_bars(
+    plan: Plan,
+    model: Model,
+    data: Dataset,
+    trial: HeldOut | None,
+    engine: Engine,
+    categorical: Collection[int] = (),
+) -> tuple[Posterior, list[Spread] | None]:
+    """The Gaussian process that is scaled to a trial's errors, and how each output's errors depart from it.
+
+    With no trial it is the plain process. `categorical` names the features that are codes of levels.
+    """
+    loss, spreads = plan.loss, None
     posterior = Posterior.of(plan.kernel, plan.centers, plan.penalty / loss.penalty_unit(data), data, engine)
     if trial is not None:
         variances, rows = trial.variances(trial.ridges)
         errors, weights = loss.residuals(trial.rows, trial.values)[rows], trial.rows.row_weights()[rows]
         signal, posterior.noise = _signal_and_noise(errors, variances, weights, trial.ridges)
-        posterior.signal = np.maximum(signal, _signal_in_gaps(plan, data, trial.ridges))
+        in_gaps = _signal_in_gaps(plan, data, trial.ridges)
+        posterior.signal = np.maximum(signal, in_gaps)
+        # Where held-out rows say nothing of the gaps between the rows, nor do their errors' size and shape.
+        std = np.sqrt(signal * variances + posterior.noise) * (in_gaps == 0)
+        spreads = _spreads(loss, trial, rows, errors, std, categorical)
         # An early-stopped fit has no penalty of its own.
         posterior.penalty = np.where(
             posterior.penalty > 0, posterior.penalty, trial.ridges / trial.effective_rows
@@ -57,7 +73,32 @@ def posterior_for(
         posterior.signal = noise / np.maximum(posterior.penalty * data.n_rows, 1e-12)
     elif plan.fit_intercept:
         posterior.signal = np.where(data.moments.variance > 0, data.moments.variance, 1.0)
-    return posterior
+    return posterior, spreads
+
+
+def _spreads(
+    loss: Loss, trial: HeldOut, rows: Array, errors: Array, std: Array, categorical: Collection[int]
+) -> list[Spread]:
+    """From the `errors` and the posterior's `std` at some held-out `rows`, both rows × outputs."""
+    held_out, values = trial.rows.take(rows), trial.values[rows]
+    predictions, weights = loss.predictions(values), held_out.row_weights()
+    # A robust loss's own errors are centred and clipped, but an interval must hold the targets as they are.
+    misses = (held_out.targets() - predictions) / loss.noise_scale(values)
+    is_narrow = held_out.n_features * held_out.n_outputs <= _MOST_NOISE_FEATURES
+    X = densify(held_out.X) if is_narrow else np.empty((len(rows), 0))
+    blur = np.random.default_rng(0).standard_normal(len(rows))
+
+    def spread_of(predictions: Array, errors: Array, misses: Array, std: Array) -> Spread:
+        if not (std.all() and errors.any()):
+            return Spread()
+        # Where the mean is flat, a leave-one-out prediction moves against its row's error, and would give it
+        # away. Blurring hides differences between predictions that are so small.
+        predictions = predictions + _BLUR * np.median(abs(errors)) * blur
+        spread = Spread.of(np.column_stack([predictions, X]), errors, std, weights, categorical)
+        spread.shape = Shape.of(misses / std / spread.factors(X, predictions, std), predictions, weights)
+        return spread
+
+    return list(map(spread_of, predictions.T, errors.T, misses.T, std.T))
 
 
 def _signal_in_gaps(plan: Plan, data: Dataset, ridges: Array) -> Array:
@@ -93,18 +134,12 @@ def _signal_and_noise(errors: Array, variances: Array, weights: Array, ridges: A
     The model itself says that b / a is its ridge. The errors must give evidence for another ratio.
     """
     log_factors, shares = np.linspace(-7, 7, 57), weights / weights.sum()
-    signals, costs = [], []
+    costs = []
     for log_factor in log_factors:
         expected = variances + ridges * np.exp(log_factor)
-        signals.append(shares @ (errors**2 / expected))
-        misfit = np.log(signals[-1] + np.finfo(float).tiny) + shares @ np.log(expected)
+        misfit = np.log(shares @ (errors**2 / expected) + np.finfo(float).tiny) + shares @ np.log(expected)
         costs.append(min(len(errors), 200) * misfit + log_factor**2)
     best = np.argmin(costs, axis=0)
-    signal = np.array(signals)[best, np.arange(len(best))]
     ratio = ridges * np.exp(log_factors[best])
-    if len(errors) >= _ROWS_FOR_A_TAIL:
-        # Errors are rarely Gaussian, and it is the 95% interval that is most often read.
-        squares = errors**2 / (variances + ratio)
-        tail = np.quantile(squares, 0.95, axis=0, weights=shares, method="inverted_cdf") / 1.96**2
-        signal = tail.clip(0.7 * signal, 2 * signal)
+    signal = variance_of(errors**2 / (variances + ratio), shares)
     return signal, signal * ratio
