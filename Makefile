@@ -5,10 +5,13 @@ TORCH ?= torch==2.13.0
 INTERPRETER := $(if $(filter Linux,$(shell uname -s)),"$(TORCH)" triton)
 UNSLOWED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test lint test-gpu benchmark benchmark-gpu
+.PHONY: demo docs test lint test-gpu benchmark benchmark-gpu
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/flights.py
+
+docs: .venv/docs.installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
 
 test: lint
 	$(BIN)/pytest
@@ -30,8 +33,8 @@ benchmark-gpu: .venv/dev.installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/demo.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[demo]"
+.venv/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
 
 .venv/dev.installed: pyproject.toml | $(BIN)/python
