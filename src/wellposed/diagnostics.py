@@ -14,7 +14,7 @@ from wellposed.inverse.matrices import as_operator, as_real, select_rows
 from wellposed.kernels import Kernel
 from wellposed.parameters import check_count, check_positive
 from wellposed.problems.base import Eigensystem
-from wellposed.solvers import SGD, ConjugateGradient, Falkon, Solver
+from wellposed.solvers import Solver
 
 __all__ = ["Spectrum", "filter_factors", "kernel_spectrum", "spectrum"]
 
@@ -66,7 +66,7 @@ def filter_factors(solver: Solver, eigenvalues: ArrayLike, *, penalty: float = 0
     """The share of the data that a solver fits along an eigenvector with each eigenvalue."""
     if not isinstance(solver, Solver):
         raise ValueError(f"solver must be an object such as Landweber(), not {solver!r}.")
-    if isinstance(solver, ConjugateGradient | SGD | Falkon):
+    if not solver.has_filter:
         raise ValueError(f"{type(solver).__name__} has no filter of its own: its steps depend on the data.")
     check_positive("penalty", penalty, or_zero=True)
     check_count("n_iter", n_iter)

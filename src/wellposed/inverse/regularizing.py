@@ -11,7 +11,7 @@ from wellposed.data.rows import Array
 from wellposed.inverse import reference, rules
 from wellposed.inverse.reference import Reference
 from wellposed.problems.linear import LinearProblem
-from wellposed.solvers import ConjugateGradient, Direct, Result, Solver, Status
+from wellposed.solvers import Direct, Result, Solver, Status
 from wellposed.solvers.driver import run
 from wellposed.solvers.stopping import Discrepancy, Watch
 
@@ -48,17 +48,13 @@ class Method:
             return self._automatic(problem)
         return dataclasses.replace(result, penalty=problem.penalty)
 
-    @property
-    def _is_lsqr(self) -> bool:
-        return isinstance(self.solver, ConjugateGradient) and self.solver.norm == "euclidean"
-
     def _converge(self, problem: LinearProblem) -> Result:
         undamped = not problem.penalty.any()
-        if self._is_lsqr and undamped and self.tol is None:
+        if self.solver.is_lsqr and undamped and self.tol is None:
             return _checked(reference.least_squares(problem, self.verbose), _NOT_SOLVED)
         tol, enough = self.tol, 0.0
         if tol is None:  # The default settles for the digits that the operator has.
-            tol, enough = 1e-12 if isinstance(self.solver, ConjugateGradient) and undamped else 1e-8, 1e-3
+            tol, enough = 1e-12 if undamped and not self.solver.is_linear else 1e-8, 1e-3
         return run(
             self.solver, problem, tol=tol, watch=_plain_watch(problem), enough=enough, verbose=self.verbose
         )
@@ -71,7 +67,7 @@ class Method:
         if swamped.any():
             parts.append((swamped, self._nearest(problem.columns(swamped), truth.columns(swamped))))
         if not swamped.all():
-            if self._is_lsqr:
+            if self.solver.is_lsqr:
                 exact = dataclasses.replace(
                     _checked(exact, _NOT_SOLVED), solution=exact.solution[:, ~swamped]
                 )
@@ -84,7 +80,7 @@ class Method:
         result = self._walk(rules.Nearest(problem, truth, self.solver.patience))
         risk = truth.risk(result.solution)
         short = risk > rules.TOLERATED_RISK**2 * truth.variance
-        if self._is_lsqr and short.any() and problem.operator.is_factorized:
+        if self.solver.is_lsqr and short.any() and problem.operator.is_factorized:
             # Rounding keeps CG from the smallest singular values, which precise data can still resolve.
             direct = _at_chosen_penalty(problem.columns(short), Direct(), 1, "", np.zeros(short.sum()))
             if not result.converged or np.all(truth.columns(short).risk(direct.solution) < risk[short]):

@@ -11,7 +11,7 @@ from wellposed.data.rows import Array
 from wellposed.inverse.filters import fitted_shares
 from wellposed.inverse.reference import Reference, by_svd
 from wellposed.problems.linear import LinearProblem
-from wellposed.solvers import ConjugateGradient, Path, Solver, SpectralCutoff, Status
+from wellposed.solvers import Path, Solver, Status
 from wellposed.solvers.driver import run
 from wellposed.solvers.stopping import BestIterate, Watch
 
@@ -52,7 +52,7 @@ def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: st
         shares = fitted_shares(solver, s**2, penalties, n_iter).T
         return (1 - shares) ** 2 @ along**2 + outside, (shares / s) ** 2 @ along**2, shares.sum(1)[:, None]
 
-    if isinstance(solver, SpectralCutoff):
+    if solver.truncates:
         penalties = np.append(2 * s[0] ** 2, np.unique(s)[::-1] ** 2 * (1 - 1e-9))
     else:
         high, low = 2 * np.log10(s[0]) + 4, 2 * np.log10(s[-1]) - 10
@@ -142,7 +142,7 @@ def cross_validation_watch(problem: LinearProblem, solver: Solver, max_iter: int
     count = int(np.clip(4096 // m, 1, 8))
     signs = problem.rng("trace").choice([-1.0, 1.0], (m, count))
     scales = problem.energy
-    if adaptive := isinstance(solver, ConjugateGradient):
+    if adaptive := not solver.is_linear:
         # CG is not linear in g. Smaller nudges than the noise measure its rounding, larger ones another run.
         pilot = corner_watch(problem, solver.patience)
         scales = problem.exact_misfit(

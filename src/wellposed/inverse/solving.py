@@ -13,7 +13,7 @@ from wellposed.inverse.matrices import as_complex, as_operator, as_real, select_
 from wellposed.inverse.regularizing import Method, join
 from wellposed.parameters import check_choice, check_count, check_positive, is_auto
 from wellposed.problems.linear import LinearProblem
-from wellposed.solvers import SGD, ConjugateGradient, Falkon, Result, Solver
+from wellposed.solvers import ConjugateGradient, Result, Solver
 
 
 def solve(
@@ -106,8 +106,8 @@ def _solver(solver: Any) -> Solver:
     if not isinstance(solver, Solver):
         check_choice("solver", solver, ("auto", *solvers.BY_NAME))
         solver = solvers.BY_NAME.get(solver, ConjugateGradient)()
-    if isinstance(solver, Falkon | solvers.EigenPro):
-        instead = "SGD" if isinstance(solver, SGD) else "ConjugateGradient with a penalty"
+    if solver.needs_kernel:
+        instead = "ConjugateGradient with a penalty" if solver.converges else "SGD"
         raise ValueError(f"{type(solver).__name__}'s preconditioner is built for kernels. Use {instead}.")
     solver.check()
     return solver

@@ -68,6 +68,11 @@ class Solver(Method[Problem]):
     # Whether it forms G whole, in float64, and whether it then takes G's eigendecomposition.
     holds_matrix: ClassVar[bool] = False
     spectral: ClassVar[bool] = False
+    # Whether its answer is linear in g, and whether it then scales each eigenvector by a fixed factor.
+    is_linear: ClassVar[bool] = True
+    has_filter: ClassVar[bool] = True
+    # Whether it works only for a kernel problem, and not for any matrix.
+    needs_kernel: ClassVar[bool] = False
     # The fewest iterations without a gain that end an early-stopped run.
     patience: ClassVar[int] = 5
 
@@ -75,6 +80,16 @@ class Solver(Method[Problem]):
     def gives_tikhonov(self) -> bool:
         """Whether the Tikhonov solution is all that it can give."""
         return not (self.iterative or self.spectral)
+
+    @property
+    def truncates(self) -> bool:
+        """Whether its answer changes only where the penalty crosses an eigenvalue."""
+        return self.spectral and not self.iterative
+
+    @property
+    def is_lsqr(self) -> bool:
+        """Whether it has the iterates of LSQR."""
+        return False
 
     def decomposes(self, penalty: Array) -> bool:
         """Whether most of its work may be an eigendecomposition, with these penalties."""

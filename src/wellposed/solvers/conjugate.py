@@ -31,7 +31,12 @@ class ConjugateGradient(Solver):
 
     needs_penalty = False
     iterative = True
+    is_linear = has_filter = False
     patience = 12
+
+    @property
+    def is_lsqr(self) -> bool:
+        return self.norm == "euclidean"
 
     def check(self) -> None:
         check_choice("norm", self.norm, ("euclidean", "kernel"))

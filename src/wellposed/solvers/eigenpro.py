@@ -31,6 +31,7 @@ class EigenPro(SGD):
     preconditioner_rows: int | str = "auto"
 
     needs_factor = False
+    needs_kernel = True
     patience = 3
     default_max_iter = 500
 

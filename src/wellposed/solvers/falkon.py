@@ -58,7 +58,8 @@ class Falkon(Solver):
 
     preconditioner_rows: int | str = "auto"
 
-    preconditioned = True
+    preconditioned = needs_kernel = True
+    is_linear = has_filter = False
 
     def check(self) -> None:
         check_count("preconditioner_rows", given(self.preconditioner_rows, 0), least=0)

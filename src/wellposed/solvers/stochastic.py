@@ -45,7 +45,7 @@ class SGD(Solver):
 
     needs_penalty = False
     iterative = True
-    converges = False
+    converges = has_filter = False
     patience = 10
 
     def check(self) -> None:
