@@ -5,17 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wellposed.estimators.classifier import KernelClassifier
+    from wellposed.estimators.features import KernelFeatures
+    from wellposed.estimators.pca import KernelPCA
     from wellposed.estimators.regressor import KernelRegressor
+    from wellposed.estimators.sketch import Sketch
+    from wellposed.estimators.two_sample import mmd_test
     from wellposed.inverse import solve
     from wellposed.model_file import load
 
-__all__ = ["KernelClassifier", "KernelRegressor", "load", "solve"]
+__all__ = [
+    "KernelClassifier",
+    "KernelFeatures",
+    "KernelPCA",
+    "KernelRegressor",
+    "Sketch",
+    "load",
+    "mmd_test",
+    "solve",
+]
 
 # Imported on first use, so that `wellposed --help` does not wait for scikit-learn.
 _MODULES = {
     "KernelClassifier": "estimators.classifier",
+    "KernelFeatures": "estimators.features",
+    "KernelPCA": "estimators.pca",
     "KernelRegressor": "estimators.regressor",
+    "Sketch": "estimators.sketch",
     "load": "model_file",
+    "mmd_test": "estimators.two_sample",
     "solve": "inverse",
 }
 _SUBMODULES = ("centers", "diagnostics", "kernels", "operators", "plots", "solvers")

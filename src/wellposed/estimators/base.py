@@ -1,4 +1,4 @@
-"""What the regressor and the classifier share."""
+"""The base classes of the estimators."""
 
 import dataclasses
 import os
@@ -43,18 +43,13 @@ _MODELS: "weakref.WeakKeyDictionary[Any, Model]" = weakref.WeakKeyDictionary()
 _MOST_DENSE_ENTRIES = 2**26
 
 
-class KernelEstimator(BaseEstimator, ABC):
+class Estimator(BaseEstimator):
+    """Parameters, failed fits, devices and files, which every estimator treats alike."""
+
     n_jobs: int | None
     max_memory: float | str | None
     device: str
-    precision: str
-    warm_start: bool
-    validation: Any
-    scoring: Any
     kernel: Any
-    loss: Any
-    loss_: Loss
-    checkpoint: Any
     random_state: Any
     encoder_: Encoder | None = None
     medians_: Array | None = None
@@ -93,6 +88,24 @@ class KernelEstimator(BaseEstimator, ABC):
         from wellposed.model_file import save
 
         save(self, path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = fills_gaps(self)
+        return tags
+
+
+class KernelEstimator(Estimator, ABC):
+    """What the regressor and the classifier share."""
+
+    precision: str
+    warm_start: bool
+    validation: Any
+    scoring: Any
+    loss: Any
+    loss_: Loss
+    checkpoint: Any
 
     def _score(self, metric: Callable[..., Any], X: Any, y: Any, sample_weight: Any) -> float:
         parts = (y, self.predict(X), sample_weight)
@@ -215,7 +228,5 @@ class KernelEstimator(BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = fills_gaps(self)
         tags.input_tags.pairwise = isinstance(self.kernel, Precomputed) or self.kernel == "precomputed"
         return tags

@@ -1,4 +1,4 @@
-"""What the regressor's and the classifier's docstrings have in common."""
+"""What the estimators' docstrings have in common."""
 
 import inspect
 from typing import TypeVar
@@ -55,6 +55,16 @@ random_state : int, RandomState or Generator, default=None
 verbose : bool, default=None
     True reports each candidate and iteration. None shows a bar for long solves on a terminal."""
 
+_SCALED_KERNEL = """\
+kernel : "auto", str, Kernel or callable, default="auto"
+    A kernel is used as given, but for lengths that are "auto". Those, and the lengths of a name such as
+    "matern", put typical rows about one length apart. Columns whose spreads differ over twentyfold are
+    taken to have different units, and each gets its own length. "auto" is "gaussian"."""
+
+_RESOURCES = """\
+device, max_memory, n_jobs, random_state
+    As for `KernelRegressor`."""
+
 _ATTRIBUTES = """\
 kernel_, loss_, penalty_, centers_
     The choices. Given back as parameters, they refit without a search.
@@ -67,7 +77,13 @@ feature_importances_ : array of shape (n_features,)
 
 
 def with_shared_text(estimator: Estimator) -> Estimator:
-    """Fill in {kernel}, {fitting} and {attributes} in a class's docstring."""
+    """Fill in the names in braces, such as {kernel}, in a class's docstring."""
     template = inspect.cleandoc(estimator.__doc__ or "")
-    estimator.__doc__ = template.format(kernel=_KERNEL, fitting=_FITTING, attributes=_ATTRIBUTES)
+    estimator.__doc__ = template.format(
+        kernel=_KERNEL,
+        fitting=_FITTING,
+        attributes=_ATTRIBUTES,
+        scaled_kernel=_SCALED_KERNEL,
+        resources=_RESOURCES,
+    )
     return estimator

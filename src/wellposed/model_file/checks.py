@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from wellposed.kernels import Kernel, Precomputed
@@ -23,27 +23,42 @@ def check_model(model: Any) -> None:
 
 def _check_estimator(model: Any) -> None:
     if not (isinstance(model, BaseEstimator) and name_of(type(model))):
-        raise TypeError(
-            f"a model file holds a KernelRegressor or KernelClassifier, not {type(model).__name__}"
-        )
+        raise TypeError(f"a model file holds one of wellposed's estimators, not {type(model).__name__}")
     check_is_fitted(model)
     _check_function(model)
+    if hasattr(model, "running_"):
+        _check_running(model.running_, model.centers_)
+    if is_classifier(model) or is_regressor(model):
+        _check_outputs(model)
+    names = getattr(model, "feature_names_in_", range(model.n_features_in_))
+    _require(len(names) == model.n_features_in_, "feature_names_in_ does not have one name for each feature")
+
+
+def _check_running(running: Any, centers: Any) -> None:
+    summary, sample, size = running.summary, running.sample, len(running.summary.kept)
+    shapes = running.centers.shape, sample.X.shape[1:], summary.covariance.shape, len(summary.cross)
+    _require(
+        shapes == (centers.shape, centers.shape[1:], (size, size), size), "running_ does not match centers_"
+    )
+
+
+def _check_outputs(model: Any) -> None:
     n_centers, n_outputs = len(model.dual_coef_), int(np.prod(model.dual_coef_.shape[1:]))
     _require(np.size(model.intercept_) in (1, n_outputs), "intercept_ does not match dual_coef_")
     if is_classifier(model):
         _check_classes(len(model.classes_), model.calibration_, n_outputs)
     else:
         _check_posterior(model.posterior_, n_centers, n_outputs)
-    names = getattr(model, "feature_names_in_", range(model.n_features_in_))
-    _require(len(names) == model.n_features_in_, "feature_names_in_ does not have one name for each feature")
 
 
 def _check_function(model: Any) -> None:
     n_features = model.n_features_in_ if model.encoder_ is None else model.encoder_.width
-    centers, coefficients = model.centers_, model.dual_coef_
+    # A sketch and Fourier features have no coefficients.
+    has_coefficients = name_of(type(model)) != "sketch" and not hasattr(model, "fourier_")
+    centers = model.centers_
     _require(isinstance(model.kernel_, Kernel), "kernel_ is not a kernel")
     model.kernel_.check_features(n_features)
-    for name in ("centers_", "dual_coef_", "intercept_"):
+    for name in ("centers_", "dual_coef_", "intercept_") if has_coefficients else ("centers_",):
         value = getattr(model, name)
         values = np.asarray(value.data if sparse.issparse(value) else value)
         is_finite = values.dtype.kind in "iuf" and np.isfinite(values).all()
@@ -52,8 +67,9 @@ def _check_function(model: Any) -> None:
         _require(np.all((centers >= 0) & (centers < n_features)), "centers_ is out of range")
     else:
         _require(centers.shape[1:] == (n_features,), f"centers_ does not have {n_features} features")
-    matches = coefficients.ndim in (1, 2) and len(coefficients) == centers.shape[0]
-    _require(matches, "dual_coef_ does not have one row for each centre")
+    if has_coefficients:
+        matches = model.dual_coef_.ndim in (1, 2) and len(model.dual_coef_) == centers.shape[0]
+        _require(matches, "dual_coef_ does not have one row for each centre")
 
 
 def _check_classes(n_classes: int, calibration: Calibration, n_outputs: int) -> None:

@@ -44,6 +44,7 @@ def _with_loss(fields: Fields) -> Fields:
 
 _ESTIMATOR = """kernel loss penalty centers solver fit_intercept tol max_iter early_stopping validation
     scoring time_budget precision device max_memory n_jobs warm_start checkpoint random_state verbose"""
+_UNSUPERVISED = "kernel centers device max_memory n_jobs random_state"
 _KERNEL = "length_scale linear_map columns"
 _STOCHASTIC = "step_size batch_size shuffle average"
 _NUMBER = "name mean scale missing extremes"
@@ -56,6 +57,13 @@ SCHEMAS = {
     ),
     "classifier": Schema(
         "estimators.classifier.KernelClassifier", f"{_ESTIMATOR} class_weight", upgrades={1: _with_loss}
+    ),
+    "features": Schema("estimators.features.KernelFeatures", f"{_UNSUPERVISED} n_components method"),
+    "features.fourier": Schema("problems.fourier.FourierMap", "kernel origin frequencies amplitudes reach"),
+    "pca": Schema("estimators.pca.KernelPCA", f"{_UNSUPERVISED} n_components"),
+    "sketch": Schema("estimators.sketch.Sketch", _UNSUPERVISED),
+    "sketch.running": Schema(
+        "estimators.running.RunningSummary", "kernel centers summary sample n_rows diagonal first_error"
     ),
     # Losses
     "loss.squared": Schema("losses.Squared"),

@@ -59,6 +59,11 @@ class Summary:
             (1 - share) * self.cross + share * other.cross + np.outer(apart, targets),
         )
 
+    def mapped(self, A: Array, kept: Array) -> "Summary":
+        """The summary of the features A φ, which are those of a basis with the centres `kept`."""
+        covariance = A @ self.covariance @ A.T
+        return Summary(self.weight, kept, A @ self.feature_mean, self.target_mean, covariance, A @ self.cross)
+
     def projection_error(self, mean_diagonal: float) -> float:
         """The mean of k(x, x) − ‖φ(x)‖² over the rows, from their mean of k(x, x)."""
         return max(0.0, mean_diagonal - np.trace(self.covariance) - self.feature_mean @ self.feature_mean)
