@@ -112,7 +112,10 @@ def fit(
     ] = "auto",
     max_iter: Annotated[int | None, _option("N", "The most iterations.")] = None,
     tol: Annotated[float | None, _option("X", "The solver's tolerance.")] = None,
-    loss: Annotated[str | None, _option("NAME", "squared or logistic, for classification.")] = None,
+    loss: Annotated[
+        str | None, _option("NAME", "squared, huber, poisson or quantile; logistic for classes.")
+    ] = None,
+    quantile: Annotated[float | None, _option("SHARE", "The quantile to predict, such as 0.9.")] = None,
     balanced: Annotated[bool, Option("--balanced", help="Give each class the same total weight.")] = False,
     time_budget: Annotated[float | None, _option("SECONDS", "A rough limit on the time of each fit.")] = None,
     precision: Annotated[str, _option("NAME", "auto, float32 or float64.")] = "auto",
@@ -142,6 +145,9 @@ def predict(
     ] = None,
     probabilities: Annotated[bool, Option("--probabilities", help="Add each class's probability.")] = False,
     std: Annotated[bool, Option("--std", help="Add each prediction's standard deviation.")] = False,
+    interval: Annotated[
+        float | None, _option("SHARE", "Add bounds that hold this share of the targets, such as 0.95.")
+    ] = None,
     keep: Annotated[list[str] | None, _option("COLUMNS", "Copy these from the input, as in a,b,c.")] = None,
     decimal: Decimal = None,
     date_order: Order = None,

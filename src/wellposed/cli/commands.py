@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace as Flags
 
 from wellposed.cli import summary
+from wellposed.cli.estimator import task_for
 from wellposed.cli.output import Predictions, check_format, write_predictions
 from wellposed.cli.report import write_report
 from wellposed.cli.scores import Evaluation
@@ -30,7 +31,7 @@ def fit(flags: Flags) -> None:
     if flags.report and flags.holdout == 0:
         raise ValueError("--report needs held-out rows, so --holdout cannot be 0")
     with _workspace(flags) as workspace:
-        needs_text = flags.categorical or flags.dates or flags.task == "classification"
+        needs_text = flags.categorical or flags.dates or task_for(flags) == "classification"
         numeric: list[str] | None = [] if needs_text else None
         data = read(flags.data, workspace, possible_names(flags.target), numeric=numeric, training=True)
         model, held_out = train(data, flags, _resources(flags))
@@ -48,8 +49,12 @@ def predict(flags: Flags) -> None:
     model = _open_model(flags)
     if flags.probabilities and model.task == "regression":
         raise ValueError(f"{flags.model} is a regression model, so it has --std but no --probabilities")
-    if flags.std and model.task == "classification":
-        raise ValueError(f"{flags.model} is a classifier, so it has --probabilities but no --std")
+    if (flags.std or flags.interval is not None) and model.task == "classification":
+        raise ValueError(
+            f"{flags.model} is a classifier, so it has --probabilities but no --std or --interval"
+        )
+    if not (flags.interval is None or 0 < flags.interval < 1):
+        raise ValueError(f"--interval is a share between 0 and 1, such as 0.95, not {flags.interval:g}")
     with _workspace(flags) as workspace:
         numeric = [] if flags.keep else model.encoding.numeric_names
         data = read(flags.data, workspace, model.encoding.names, numeric=numeric)
@@ -58,7 +63,9 @@ def predict(flags: Flags) -> None:
             if not isinstance(data, Table):
                 raise InputError(f"{data.name} has no named columns to --keep")
             kept = [data.find(name) for name in column_names(flags.keep, data.has)]
-        predictions = Predictions(model, model.encoding.features(data), flags.probabilities, flags.std)
+        predictions = Predictions(
+            model, model.encoding.features(data), flags.probabilities, flags.std, flags.interval
+        )
         write_predictions(flags.output, predictions, data, kept)
 
 

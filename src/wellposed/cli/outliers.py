@@ -39,6 +39,9 @@ def leave_out_outliers(data: Data, target: Target, encoding: Encoding, X: Any) -
     if found and target.task == "classification":  # Extreme cells may be what marks a rare class.
         _, codes, counts = np.unique(target.y, return_inverse=True, return_counts=True)
         is_out &= counts[codes] >= _SMALL_CLASS
+    elif is_out.any() and not is_out.all():  # A true extreme takes its target along.
+        Y = target.y.reshape(len(is_out), -1)
+        is_out &= np.all((Y[~is_out].min(axis=0) <= Y) & (Y[~is_out].max(axis=0) >= Y), axis=1)
     if not 0 < is_out.sum() <= max(_FEW, _MOST_SHARE * len(is_out)):
         return False
     count, first = counted(int(is_out.sum()), "row"), target.rows[is_out].min() + 1

@@ -29,6 +29,7 @@ class Predictions:
     X: Any
     with_probabilities: bool
     with_std: bool
+    coverage: float | None
 
     def names(self) -> list[str]:
         if (classes := self.model.classes) is not None:
@@ -37,6 +38,7 @@ class Predictions:
         outputs = self.model.targets or [str(n + 1) for n in range(self.model.n_outputs)]
         suffixes = [f"_{name}" for name in outputs] if len(outputs) > 1 else [""]
         kinds = ["prediction", "std"] if self.with_std else ["prediction"]
+        kinds += [] if self.coverage is None else ["low", "high"]
         return [kind + suffix for kind in kinds for suffix in suffixes]
 
     def columns(self, rows: slice) -> list[np.ndarray]:
@@ -44,6 +46,7 @@ class Predictions:
         estimator, X = self.model.estimator, self.X[rows]
         if self.model.classes is None:
             parts = list(estimator.predict(X, return_std=True)) if self.with_std else [estimator.predict(X)]
+            parts += [] if self.coverage is None else estimator.predict_interval(X, self.coverage)
         else:
             parts = [np.searchsorted(self.model.classes, estimator.predict(X))]
             parts += [estimator.predict_proba(X)] if self.with_probabilities else []

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from wellposed.data.dataset import Dataset
+from wellposed.estimators.placement import for_rows
 from wellposed.tables.levels import label_texts, match_levels
 from wellposed.tables.model import TableModel
 
@@ -21,12 +23,17 @@ class Evaluation:
     predicted: np.ndarray
     labels: list[str]
     probabilities: np.ndarray | None = None
+    outputs: np.ndarray | None = None  # The values of f, if the model is to be scored under its own loss.
 
     @classmethod
     def of(cls, model: TableModel, X: Any, y: np.ndarray, source: str) -> Self:
         predicted = model.estimator.predict(X)
         if model.task == "regression":
-            return cls(model, source, y.reshape(len(y), -1), predicted.reshape(len(y), -1).astype(float), [])
+            estimator, columns = model.estimator, (len(y), -1)
+            outputs = None if estimator.loss_.quadratic else for_rows(estimator, X, estimator._outputs)
+            return cls(
+                model, source, y.reshape(columns), predicted.reshape(columns).astype(float), [], None, outputs
+            )
         classes = label_texts(model.estimator.classes_)
         distinct, codes = np.unique(y, return_inverse=True)
         texts = label_texts(distinct)
@@ -50,6 +57,8 @@ class Evaluation:
         if self.probabilities is None:
             columns = zip(self.actual.T, self.predicted.T, known or self.actual.mean(axis=0), strict=True)
             each = dict(zip(self.model.targets, starmap(_regression_scores, columns), strict=True))
+            for own, under_loss in zip(each.values(), self._loss_scores(), strict=False):
+                own |= under_loss
             return facts | (each[self.model.targets[0]] if len(each) == 1 else {"targets": each})
         counts = np.bincount(self.actual)
         shares = np.pad(known, (0, len(self.unseen_labels))) if known else counts / len(self.actual)
@@ -63,11 +72,30 @@ class Evaluation:
             facts["auc"] = float(roc_auc_score(self.actual, self.probabilities[:, 1]))
         return facts
 
+    def _loss_scores(self) -> list[dict[str, Any]]:
+        """Each target's mean loss, beside that of the best constant."""
+        if self.outputs is None:
+            return []
+        loss, rows = self.model.estimator.loss_, Dataset(self.actual, self.actual)
+        constant = np.broadcast_to(
+            self.model.training.get("constant") or loss.constant(rows), self.actual.shape
+        )
+        with np.errstate(invalid="ignore"):
+            means = np.array([loss.errors(F, self.actual).mean(axis=0) for F in (self.outputs, constant)])
+        if not np.isfinite(means).all():
+            loss.check_targets(rows)
+        return [
+            {"loss_name": loss.error_name, "loss": own, "baseline_loss": base}
+            for own, base in means.T.tolist()
+        ]
+
 
 def baseline_of(model: TableModel, y: np.ndarray) -> dict[str, Any]:
-    """The trivial model of training targets: each one's mean, or each class's share."""
+    """The trivial model of training targets: each one's mean and best constant, or each class's share."""
     if model.task == "regression":
-        return {"baseline": y.reshape(len(y), -1).mean(axis=0).tolist()}
+        Y = y.reshape(len(y), -1)
+        constant = model.estimator.loss_.constant(Dataset(Y, Y))
+        return {"baseline": Y.mean(axis=0).tolist(), "constant": constant.tolist()}
     return {"baseline": (np.unique(y, return_counts=True)[1] / len(y)).tolist()}
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from wellposed.kernels.base import Composite, Constant, Sum
 from wellposed.tables.encoding import TableEncoding
 from wellposed.tables.model import TableModel
 from wellposed.tables.names import counted, listing, with_reasons
@@ -35,16 +36,28 @@ def model_facts(model: TableModel) -> Facts:
         facts["columns"] = {column.name: column.kind for column in encoding.columns}
         facts["left_out"] = encoding.left_out
     return facts | {
-        "kernel": _kernel_facts(estimator.kernel_),
+        "kernel": {"name": type(estimator.kernel_).__name__, **_settings(estimator.kernel_)},
+        "loss": {"name": type(estimator.loss_).__name__, **_settings(estimator.loss_)},
         "penalty": np.asarray(estimator.penalty_).tolist(),
         "centers": int(estimator.centers_.shape[0]),
         "iterations": int(np.max(estimator.n_iter_)),
     }
 
 
-def _kernel_facts(kernel: Any) -> Facts:
-    given = {name: _brief(value) for name, value in kernel.get_params().items() if value is not None}
-    return {"name": type(kernel).__name__, **given}
+def _settings(part: Any) -> Facts:
+    """A kernel's or a loss's parameters. A sum or a product of kernels has its formula."""
+    if isinstance(part, Composite):
+        return {"of": _formula(part)}
+    return {name: _brief(value) for name, value in part.get_params().items() if value is not None}
+
+
+def _formula(kernel: Any) -> str:
+    if not isinstance(kernel, Composite):
+        return type(kernel).__name__
+    parts = [part for part in kernel.kernels if not isinstance(part, Constant)]
+    if isinstance(kernel, Sum):
+        return " + ".join(map(_formula, parts))
+    return " × ".join(f"({_formula(part)})" if isinstance(part, Sum) else _formula(part) for part in parts)
 
 
 def _brief(value: Any) -> float | str:
@@ -63,7 +76,9 @@ def model_lines(facts: Facts) -> Lines:
         lines.append(("Fitted", f"{counted(facts['rows'], 'row')} in {facts['seconds']:.1f} s{dropped}"))
     penalties = " to ".join(dict.fromkeys(f"{extreme(facts['penalty']):.2g}" for extreme in (np.min, np.max)))
     lines += _column_lines(facts)
-    lines.append(("Kernel", _kernel_text(**facts["kernel"])))
+    lines.append(("Kernel", facts["kernel"].get("of") or _part_text(**facts["kernel"])))
+    if facts["loss"]["name"] != "Squared":
+        lines.append(("Loss", _part_text(**facts["loss"])))
     lines.append(("Model", f"penalty {penalties}, {counted(facts['centers'], 'centre')}"))
     return lines + (score_lines("Held out", facts["held_out"]) if facts.get("held_out") else [])
 
@@ -80,7 +95,7 @@ def _column_lines(facts: Facts) -> Lines:
     return lines
 
 
-def _kernel_text(name: str, **settings: float | str) -> str:
+def _part_text(name: str, **settings: float | str) -> str:
     shown = {key: value if isinstance(value, str) else number(value) for key, value in settings.items()}
     return ", ".join([name, *(f"{key.replace('_', ' ')} {text}" for key, text in shown.items())])
 
@@ -101,7 +116,8 @@ def by_target(scores: Facts) -> dict[str, Facts]:
 
 def metrics(scores: Facts) -> list[tuple[str, str, str]]:
     """Each metric's name, value and baseline, in words."""
-    trivial = {"accuracy": "majority class", "log_loss": "class frequencies"}
+    names = {"loss": scores.get("loss_name", "")} | METRICS
+    trivial = {"loss": "best constant", "accuracy": "majority class", "log_loss": "class frequencies"}
     whose = "the training" if scores.get("baseline") == "training" else "these rows' own"
 
     def text(key: str) -> str:
@@ -111,7 +127,7 @@ def metrics(scores: Facts) -> list[tuple[str, str, str]]:
         has_one = f"baseline_{key}" in scores
         return f"{text(f'baseline_{key}')} with {whose} {trivial.get(key, 'mean')} alone" if has_one else ""
 
-    return [(name, text(key), baseline(key)) for key, name in METRICS.items() if scores.get(key) is not None]
+    return [(name, text(key), baseline(key)) for key, name in names.items() if scores.get(key) is not None]
 
 
 def number(value: float) -> str:

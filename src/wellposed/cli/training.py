@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from wellposed.cli.estimator import estimator_for
+from wellposed.cli.estimator import check_target, estimator_for, loss_for, task_for
 from wellposed.cli.outliers import leave_out_outliers
 from wellposed.cli.scores import Evaluation, baseline_of
-from wellposed.estimators.labels import check_class_count
 from wellposed.parameters import is_auto
 from wellposed.tables.encoding import Encoding, TableEncoding
 from wellposed.tables.learning import learn_array_encoding, learn_table_encoding
@@ -32,10 +31,9 @@ _SHARE_WORTH_A_REFIT = 0.02
 def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[TableModel, Evaluation | None]:
     start, tell = time.perf_counter(), data.workspace.tell
     rng = np.random.default_rng(flags.seed)
-    target = read_target(data, list(flags.target or []), flags.task, training=True)
+    target = read_target(data, list(flags.target or []), task := task_for(flags), training=True)
     n_without_target = data.n_rows - len(target.rows)
-    if target.task == "classification":
-        check_class_count(len(np.unique(target.y)), f"{data.name}: {listing(target.names)}")
+    check_target(data, target, loss_for(flags))
     estimator = estimator_for(target.task, flags).set_params(**resources)
     n_train = _put_held_out_last(target, flags, rng)
     if target.task == "classification" and np.all(target.y[:n_train] == target.y[0]):
@@ -49,7 +47,7 @@ def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[Table
     n_rows = len(target.rows)
     y, weights = target.y, _weights(data, target, flags.weight)
     model = TableModel(estimator, encoding, target.names)
-    how = "" if flags.task else " (inferred; --task overrides)"
+    how = "" if task else " (inferred; --task overrides)"
     tell(f"Fitting {listing(target.names)} by {target.task}{how}, on {counted(n_train, 'row')}.")
     estimator.fit(X[:n_train], y[:n_train], None if weights is None else weights[:n_train])
 

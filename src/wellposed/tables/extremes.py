@@ -7,6 +7,15 @@ import numpy as np
 _CODES = {10.0**digits - 1 for digits in range(3, 13)}  # 999, 9999, ...: customary for a missing value.
 
 
+def impossible_targets(values: np.ndarray) -> list[float]:
+    """The largest claim or count may be thousands of times the next, so distance alone is not enough."""
+    if not (far := extreme_values(values, gap=50)):
+        return []
+    others = np.unique(values[~(np.isnan(values) | np.isin(values, far))])
+    reach = 1e7 * np.ptp(others) if len(others) >= 10 else 1e15
+    return [value for value in far if abs(value) in _CODES or abs(value - others[0]) > reach]
+
+
 def extreme_values(values: np.ndarray, gap: float = 2.0) -> list[float]:
     """Up to three values at each end that are more than `gap` times the range of the others away from them.
 

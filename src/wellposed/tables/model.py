@@ -71,6 +71,9 @@ class TableModel:
     def predict(self, data: Any, **options: Any) -> Any:
         return self.estimator.predict(self.transform(data), **options)
 
+    def predict_interval(self, data: Any, coverage: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        return self.estimator.predict_interval(self.transform(data), coverage)
+
     def predict_proba(self, data: Any) -> np.ndarray:
         return self.estimator.predict_proba(self.transform(data))
 

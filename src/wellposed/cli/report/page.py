@@ -58,5 +58,4 @@ def _path_figure(estimator: Any) -> str:
     path = estimator.result_.path
     is_penalty = path is not None and path.parameter == "penalty"
     chosen = float(np.median(estimator.penalty_ if is_penalty else estimator.n_iter_))
-    is_logistic = getattr(estimator, "loss", None) == "logistic"
-    return figures.regularization_path(path, chosen, "Log loss" if is_logistic else "Mean squared error")
+    return figures.regularization_path(path, chosen, estimator.loss_.error_name)
