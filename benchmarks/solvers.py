@@ -1,6 +1,6 @@
-"""The iterative solvers: acceleration, overhead, the discrepancy principle, and EigenPro on Fashion-MNIST.
+"""The iterative solvers: acceleration, overhead, and EigenPro on Fashion-MNIST.
 
-python -m benchmarks.solvers [acceleration] [overhead] [discrepancy] [fashion]
+python -m benchmarks.solvers [acceleration] [overhead] [fashion]
 """
 
 import itertools
@@ -13,8 +13,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import datasets
-from examples.integral_equations import add_noise, phillips, shaw
-from wellposed import KernelClassifier, KernelRegressor, solve
+from wellposed import KernelClassifier, KernelRegressor
 from wellposed.data.dataset import Dataset
 from wellposed.engines.cpu import CpuEngine
 from wellposed.fitting import Plan
@@ -88,21 +87,6 @@ def _clocked(function, spent):
     return call
 
 
-def discrepancy(n=256, draws=20):
-    """The error of the discrepancy principle over that of the best iterate."""
-    for problem in (shaw, phillips):
-        _, A, f = problem(n)
-        for share in (1e-1, 1e-2, 1e-3, 1e-4):
-            ratios = []
-            for g, level in (add_noise(A @ f, share, seed) for seed in range(draws)):
-                best = min(np.linalg.norm(solve(A, g, max_iter=t).solution - f) for t in range(1, 50))
-                ratios.append(np.linalg.norm(solve(A, g, noise_level=level).solution - f) / best)
-            print(
-                f"{problem.__name__}, noise {share:g}: median {np.median(ratios):.2f}, "
-                f"worst {max(ratios):.2f}, {np.sum(np.less(ratios, 2))} of {draws} within 2"
-            )
-
-
 def fashion(passes=4):
     """Run it alone, since it reports the peak memory of the process."""
     data, began = datasets.load("fashion_mnist"), time.perf_counter()
@@ -118,7 +102,6 @@ CASES = {
     "fashion": fashion,
     "acceleration": acceleration,
     "overhead": overhead,
-    "discrepancy": discrepancy,
 }
 
 if __name__ == "__main__":

@@ -51,14 +51,14 @@ def input_gradients(model: Model, X: Rows, engine: Engine) -> Array:
     (n, d), (m, t) = X.shape, model.coefficients.shape
     if not has_gradients(model.kernel):
         raise ValueError(f"Gradients need a built-in kernel, not {type(model.kernel).__name__}.")
-    if (needed := 8 * d * (n * t + 3 * m)) > max(2**20, engine.memory):
+    if (needed := 8 * d * (n * t + 3 * m)) > max(2**20, engine.host.memory):
         raise NotEnoughMemory(
             f"Gradients are dense: for {n:,} rows of {d:,} features they need {format_size(needed)}."
         )
     gradients = np.zeros((n, t, d))
     engine.expect(n * m)
-    roomy = engine.holds(64 * min(_BLOCK_ENTRIES, n * (t * d + m)))
-    entries = _BLOCK_ENTRIES if roomy else engine.memory // 64
+    roomy = engine.host.holds(64 * min(_BLOCK_ENTRIES, n * (t * d + m)))
+    entries = _BLOCK_ENTRIES if roomy else engine.host.memory // 64
     for number, term in enumerate(_terms(model.kernel)):
         if term.statistic == "mismatch":
             continue
