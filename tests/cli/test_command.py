@@ -189,7 +189,7 @@ def test_regression_report(run, fitted, new):
     page = Page("r.html")
     assert page.tags.count("svg") == 4
     importances = page.text[page.text.index("Feature importances") :]
-    assert importances.index("floor_area") < importances.index("city") < importances.index("sold")
+    assert max(map(importances.index, ["floor_area", "city"])) < importances.index("sold")
 
 
 def test_classification_keeps_names_and_labels_as_text(run, write):
@@ -250,7 +250,11 @@ def test_numpy_files_give_the_librarys_model(run):
         np.testing.assert_allclose(numbers(run("predict", "m.wp", "X.npy")), expected, atol=1e-6)
     X[4, 1] = np.nan
     np.save("X.npy", X)
-    assert "X.npy, row 5, feature 2: nan" in run("predict", "m.wp", "X.npy", status=1).err
+    assert "filled 1 missing cell" in run("predict", "m.wp", "X.npy").err
+    run("fit", "X.npy", "-t", "y.npy", "-o", "m.wp")
+    np.testing.assert_allclose(numbers(run("predict", "m.wp", "X.npy")), y, atol=0.1)
+    error = run("fit", "X.npy", "-t", "y.npy", "-o", "m.wp", *GIVEN, status=1).err
+    assert "X.npy, row 5, feature 2: nan" in error
 
 
 @pytest.mark.parametrize("named", [True, False])

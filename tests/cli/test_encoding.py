@@ -5,9 +5,12 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from wellposed.tables.learning import learn_table_encoding
+from wellposed import KernelRegressor
+from wellposed.cli.columns import choose_columns
+from wellposed.cli.target import read_target
+from wellposed.tables.cells import learn_features
+from wellposed.tables.model import TableModel
 from wellposed.tables.readers import read
-from wellposed.tables.target import read_target
 from wellposed.tables.workspace import Workspace
 
 
@@ -22,9 +25,12 @@ def table():
         yield table
 
 
-def learn(data, n_train=None, **roles):
+def learn(data, **roles):
+    """A model whose kernel needs standardised numbers and indicators, and its training features."""
     target = read_target(data, ["y"])
-    return learn_table_encoding(data, target, n_train or data.n_rows, roles, np.random.default_rng(0))
+    columns, left_out = choose_columns(data, target, roles)
+    X = learn_features(columns, "linear", data)
+    return TableModel(KernelRegressor("linear", penalty=1.0).fit(X, target.y), left_out=left_out), X
 
 
 def test_numbers_are_standardised_and_gaps_flagged(table):
@@ -36,58 +42,38 @@ def test_numbers_are_standardised_and_gaps_flagged(table):
 
 
 def test_categories_match_in_any_case_and_an_unseen_one_is_average(table):
-    encoding, _ = learn(table(c=["ash", "ash", "elm", "oak"], y=[0.1, 0.2, 0.3, 0.4]))
-    X = encoding.features(table(extra=[1, 2, 3], C=[" OAK", "ash", "yew"]))
+    model, _ = learn(table(c=["ash", "ash", "elm", "oak"], y=[0.1, 0.2, 0.3, 0.4]))
+    X = model.features(table(extra=[1, 2, 3], C=[" OAK", "ash", "yew"]))
     assert X.tolist() == [[0, 0, 1], [1, 0, 0], [0.5, 0.25, 0.25]]
 
 
 def test_a_code_that_lost_its_zeros_is_the_same_level(table):
-    encoding, X = learn(table(zip=["01234", "00501", "94110"] * 2, y=np.arange(6) / 2))
-    np.testing.assert_array_equal(encoding.features(table(zip=[1234, 501, 94110])), X[:3])
+    model, X = learn(table(zip=["01234", "00501", "94110"] * 2, y=np.arange(6) / 2))
+    np.testing.assert_array_equal(model.features(table(zip=[1234, 501, 94110])), X[:3])
 
 
 def test_a_code_that_could_be_either_of_two_is_unseen(table):
-    encoding, _ = learn(table(zip=["01", "001"] * 2, y=np.arange(4) / 2))
-    assert encoding.features(table(zip=[1])).tolist() == [[0.5]]
+    model, _ = learn(table(zip=["01", "001"] * 2, y=np.arange(4) / 2))
+    assert model.features(table(zip=[1])).tolist() == [[0.5, 0.5]]
 
 
 def test_short_codes_keep_their_case(table):
-    encoding, _ = learn(table(gene=["AA", "Aa", "aa"] * 3, y=np.arange(9) / 2))
-    assert encoding.columns[0].levels == ["AA", "Aa", "aa"]
-
-
-def test_many_levels_carry_their_mean_without_leaking_a_rows_own_target(table):
-    rng = np.random.default_rng(0)
-    shop, noise, effects = rng.integers(100, size=3000), rng.integers(1000, size=3000), rng.normal(size=100)
-    y = effects[shop] + 0.3 * rng.normal(size=3000)
-    data = table(shop_id=shop, tag=[f"t{n}" for n in noise], y=y)
-    encoding, X = learn(data)
-    assert X.shape == (3000, 2)
-    assert np.corrcoef(X[:, 0], effects[shop])[0, 1] > 0.99
-    assert abs(np.corrcoef(X[:, 1], y)[0, 1]) < 0.07
-    assert np.corrcoef(encoding.features(data)[:, 0], X[:, 0])[0, 1] > 0.99
-
-
-def test_held_out_targets_do_not_reach_the_features(table):
-    rng = np.random.default_rng(1)
-    shop, y = rng.integers(50, size=400), rng.normal(size=400)
-    _, X = learn(table(shop_id=shop, y=y), n_train=300)
-    y[300:] += 100
-    np.testing.assert_array_equal(learn(table(shop_id=shop, y=y), n_train=300)[1], X)
+    model, _ = learn(table(gene=["AA", "Aa", "aa"] * 3, y=np.arange(9) / 2))
+    assert model.encoder_.columns[0].levels == ["AA", "Aa", "aa"]
 
 
 def test_dates_get_the_cycles_that_they_repeat(table):
     days = pd.date_range("2024-01-01", periods=60)
-    encoding, X = learn(table(day=days, y=np.arange(60) / 2))
-    assert encoding.columns[0].periods == [7 * 86_400]
+    model, X = learn(table(day=days, y=np.arange(60) / 2))
+    assert model.encoder_.columns[0].periods == [7 * 86_400]
     np.testing.assert_allclose(X[7:, 1:], X[:-7, 1:], atol=1e-9)
     np.testing.assert_allclose(X[:, 0], (np.arange(60) - 29.5) / np.arange(60).std())
 
 
 def test_days_learned_as_numbers_are_later_read_from_dates(table):
     days = pd.date_range("2024-01-31", periods=20, freq="3D")
-    encoding, X = learn(table(sold=45322 + 3 * np.arange(20), y=np.arange(20) / 2))
-    np.testing.assert_array_equal(encoding.features(table(sold=days)), X)
+    model, X = learn(table(sold=45322 + 3 * np.arange(20), y=np.arange(20) / 2))
+    np.testing.assert_array_equal(model.features(table(sold=days)), X)
 
 
 @pytest.mark.parametrize(
@@ -98,9 +84,9 @@ def test_later_dates_follow_the_training_file(table, order, spelling):
     days = pd.date_range("2024-01-05", periods=40).strftime(spelling)
     training = table(day=days, y=np.arange(40) / 2)
     training.workspace.date_order = order
-    encoding, X = learn(training)
+    model, X = learn(training)
     training.workspace.date_order = None
-    np.testing.assert_array_equal(encoding.features(table(day=days[:3])), X[:3])
+    np.testing.assert_array_equal(model.features(table(day=days[:3])), X[:3])
 
 
 def test_what_is_left_out(table):
@@ -117,9 +103,9 @@ def test_what_is_left_out(table):
         blank="",
         y=n / 2,
     )
-    encoding, _ = learn(data)
-    assert encoding.names == ["amount_paid", "day", "lines_of_code"]
-    assert encoding.left_out == {
+    model, _ = learn(data)
+    assert list(model.kinds) == ["amount_paid", "day", "lines_of_code"]
+    assert model.left_out == {
         "PassengerId": "identifier",
         "serial": "identifier",
         "email": "identifier",
@@ -127,7 +113,7 @@ def test_what_is_left_out(table):
         "same": "constant",
         "blank": "empty",
     }
-    assert learn(data, number=["serial"], ignored=["DAY"])[0].names == [
+    assert learn(data, number=["serial"], ignored=["DAY"])[0].encoder_.names == [
         "amount_paid",
         "lines_of_code",
         "serial",
@@ -156,7 +142,7 @@ def test_the_task_is_inferred(table, values, task):
 def test_an_amount_is_not_taken_for_a_date(table):
     amounts = 40_000 + 7 * np.arange(30)
     data = table(sales_per_day=amounts, due_date=amounts, y=np.arange(30) / 2)
-    assert [column.kind for column in learn(data)[0].columns] == ["date", "number"]
+    assert [column.kind for column in learn(data)[0].encoder_.columns] == ["date", "number"]
     assert read_target(data, ["due_date"]).task == "regression"
 
 

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wellposed.tables.learning import learn_table_encoding
+from wellposed.cli.columns import choose_columns
+from wellposed.cli.target import read_target
+from wellposed.tables.cells import in_rows, learn_features
 from wellposed.tables.readers import read
-from wellposed.tables.target import read_target
 from wellposed.tables.workspace import InputError, Workspace
 
 
@@ -25,7 +26,8 @@ def encode(path, target="price", memory=10**9, **hints):
     with Workspace(memory, **hints) as workspace:
         table = read(path, workspace, [target], numeric=None)
         y = read_target(table, [target])
-        _, X = learn_table_encoding(table, y, len(y.rows), {}, np.random.default_rng(0))
+        columns = {name: in_rows(cells, y.rows) for name, cells in choose_columns(table, y, {})[0].items()}
+        X = learn_features(columns, "linear", table)
         return np.column_stack([X, y.y])
 
 

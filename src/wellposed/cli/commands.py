@@ -11,6 +11,7 @@ from wellposed.cli.estimator import task_for
 from wellposed.cli.output import Predictions, check_format, write_predictions
 from wellposed.cli.report import write_report
 from wellposed.cli.scores import Evaluation
+from wellposed.cli.target import Target, read_target
 from wellposed.cli.terminal import show, tell
 from wellposed.cli.training import train
 from wellposed.memory import available_memory, parse_size
@@ -19,7 +20,6 @@ from wellposed.tables.model import TableModel
 from wellposed.tables.names import column_names, counted, key, listing, possible_names
 from wellposed.tables.readers import Data, read
 from wellposed.tables.table import Table
-from wellposed.tables.target import Target, read_target
 from wellposed.tables.workspace import InputError, Workspace
 
 # Of --max-memory: this share each for the table, and for the arrays made from it. The estimator has the rest.
@@ -56,16 +56,14 @@ def predict(flags: Flags) -> None:
     if not (flags.interval is None or 0 < flags.interval < 1):
         raise ValueError(f"--interval is a share between 0 and 1, such as 0.95, not {flags.interval:g}")
     with _workspace(flags) as workspace:
-        numeric = [] if flags.keep else model.encoding.numeric_names
-        data = read(flags.data, workspace, model.encoding.names, numeric=numeric)
+        numeric = [] if flags.keep else _numeric_names(model)
+        data = read(flags.data, workspace, list(model.kinds), numeric=numeric)
         kept = []
         if flags.keep:
             if not isinstance(data, Table):
                 raise InputError(f"{data.name} has no named columns to --keep")
             kept = [data.find(name) for name in column_names(flags.keep, data.has)]
-        predictions = Predictions(
-            model, model.encoding.features(data), flags.probabilities, flags.std, flags.interval
-        )
+        predictions = Predictions(model, model.features(data), flags.probabilities, flags.std, flags.interval)
         write_predictions(flags.output, predictions, data, kept)
 
 
@@ -73,12 +71,12 @@ def evaluate(flags: Flags) -> None:
     _check_outputs([flags.report], inputs=[flags.model, flags.data])
     model = _open_model(flags)
     with _workspace(flags) as workspace:
-        wanted = [*model.encoding.names, *(possible_names(flags.target) or model.targets)]
-        data = read(flags.data, workspace, wanted, numeric=model.encoding.numeric_names)
+        wanted = [*model.kinds, *(possible_names(flags.target) or model.targets)]
+        data = read(flags.data, workspace, wanted, numeric=_numeric_names(model))
         target = _target_for(model, data, flags.target or [])
         model.targets = target.names
-        X = model.encoding.features(data, target)
-        evaluation = Evaluation.of(model, X, target.y, f"of {Path(data.name).name}")
+        X = model.features(data, target.rows, target.names)
+        evaluation = Evaluation.of(model, data, target, X, f"of {Path(data.name).name}")
         if unseen := evaluation.unseen_labels:
             workspace.tell(f"{data.name}: the model was fitted with no class {listing(unseen)}.")
         if flags.report:
@@ -108,7 +106,13 @@ def _target_for(model: TableModel, data: Data, given: list[str]) -> Target:
 
 def _load(path: str) -> TableModel:
     model = load(path)
-    return model if isinstance(model, TableModel) else TableModel.around(model)
+    if not hasattr(model, "loss_"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, not a regressor or a classifier")
+    return model if isinstance(model, TableModel) else TableModel(model)
+
+
+def _numeric_names(model: TableModel) -> list[str]:
+    return [name for name, kind in model.kinds.items() if kind == "number"]
 
 
 def _open_model(flags: Flags) -> TableModel:

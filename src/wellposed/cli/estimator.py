@@ -7,13 +7,13 @@ import numpy as np
 
 import wellposed
 from wellposed import losses
+from wellposed.cli.target import Target
 from wellposed.data.dataset import Dataset
 from wellposed.estimators.labels import check_class_count
 from wellposed.kernels.builtin import BY_NAME
 from wellposed.parameters import check_choice
 from wellposed.tables.names import listing
 from wellposed.tables.readers import Data
-from wellposed.tables.target import Target
 from wellposed.tables.workspace import InputError
 
 _VALIDATION_SHARE = 0.2

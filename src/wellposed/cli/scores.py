@@ -1,16 +1,19 @@
 """How good a model's predictions are, beside those of a trivial model."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from wellposed.cli.target import Target
 from wellposed.data.dataset import Dataset
 from wellposed.estimators.placement import for_rows
 from wellposed.tables.levels import label_texts, match_levels
 from wellposed.tables.model import TableModel
+from wellposed.tables.readers import Data
 
 
 @dataclass
@@ -18,6 +21,9 @@ class Evaluation:
     """For a classifier, `actual` and `predicted` are positions in `labels`; otherwise a column a target."""
 
     model: TableModel
+    data: Data
+    rows: np.ndarray  # Positions in the file.
+    X: Any
     source: str
     actual: np.ndarray
     predicted: np.ndarray
@@ -26,13 +32,13 @@ class Evaluation:
     outputs: np.ndarray | None = None  # The values of f, if the model is to be scored under its own loss.
 
     @classmethod
-    def of(cls, model: TableModel, X: Any, y: np.ndarray, source: str) -> Self:
-        predicted = model.estimator.predict(X)
+    def of(cls, model: TableModel, data: Data, target: Target, X: Any, source: str) -> Self:
+        estimator, y, build = model.estimator, target.y, partial(cls, model, data, target.rows, X, source)
+        predicted = estimator.predict(X)
         if model.task == "regression":
-            estimator, columns = model.estimator, (len(y), -1)
             outputs = None if estimator.loss_.quadratic else for_rows(estimator, X, estimator._outputs)
-            return cls(
-                model, source, y.reshape(columns), predicted.reshape(columns).astype(float), [], None, outputs
+            return build(
+                y.reshape(len(y), -1), predicted.reshape(len(y), -1).astype(float), [], None, outputs
             )
         classes = label_texts(model.estimator.classes_)
         distinct, codes = np.unique(y, return_inverse=True)
@@ -44,7 +50,7 @@ class Evaluation:
         actual = match_levels(texts, labels)[codes].astype(np.intp)
         probabilities = np.pad(model.estimator.predict_proba(X).astype(float), [(0, 0), (0, len(unseen))])
         predicted = np.searchsorted(model.estimator.classes_, predicted)
-        return cls(model, source, actual, predicted, labels, probabilities)
+        return build(actual, predicted, labels, probabilities)
 
     @property
     def unseen_labels(self) -> list[str]:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from wellposed.kernels.base import Composite, Constant, Sum
-from wellposed.tables.encoding import TableEncoding
 from wellposed.tables.model import TableModel
 from wellposed.tables.names import counted, listing, with_reasons
 
@@ -23,18 +22,17 @@ METRICS = {
 
 
 def model_facts(model: TableModel) -> Facts:
-    estimator, encoding = model.estimator, model.encoding
+    estimator = model.estimator
     facts: Facts = {
         "task": model.task,
         "targets": model.targets,
         **model.training,
-        "features": encoding.width,
+        "features": estimator.encoder_.width if estimator.encoder_ else estimator.n_features_in_,
     }
     if model.task == "classification":
         facts["classes"] = [c if isinstance(c, int | float) else str(c) for c in estimator.classes_.tolist()]
-    if isinstance(encoding, TableEncoding):
-        facts["columns"] = {column.name: column.kind for column in encoding.columns}
-        facts["left_out"] = encoding.left_out
+    if model.kinds:
+        facts |= {"columns": model.kinds, "left_out": model.left_out}
     return facts | {
         "kernel": {"name": type(estimator.kernel_).__name__, **_settings(estimator.kernel_)},
         "loss": {"name": type(estimator.loss_).__name__, **_settings(estimator.loss_)},

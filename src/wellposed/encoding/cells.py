@@ -21,6 +21,7 @@ class Cells:
     values: Array
     levels: Sequence[str] = ()
     zone: str | None = None  # If dates have one, they count from 1970 in UTC. Otherwise as the clock reads.
+    order: str | None = None  # Of the day and the month, where a file's dates need one.
     extremes: Sequence[float] = ()  # Numbers such as −9999, which the source writes for a gap.
 
     @classmethod

@@ -98,7 +98,7 @@ class Date(Number):
 
     def with_cycles(self, cells: Cells, open_ended: bool) -> Self:
         """With the cycles that the times resolve and repeat. More times may follow if `open_ended`."""
-        column = dataclasses.replace(self, zone=cells.zone)
+        column = dataclasses.replace(self, zone=cells.zone, order=cells.order)
         times = np.unique(column.read(cells, lambda _: None)[~self.gaps(cells.values)])
         span, step = (np.ptp(times), np.diff(times).min()) if len(times) > 1 else (0.0, 0.0)
         column.periods = [p for p in _PART_LENGTHS if 2 * step < p and (open_ended or 1.5 * p <= span)]

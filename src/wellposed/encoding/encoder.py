@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from wellposed.data.rows import BLOCK_ENTRIES, Array, Rows, slices
+from wellposed.data.rows import BLOCK_ENTRIES, Array, slices
 from wellposed.encoding.cells import Cells
 from wellposed.encoding.columns import Category, Column, Date, Tell
 
@@ -101,11 +101,21 @@ class Encoder:
         return by_column
 
 
-class Encoded(NamedTuple):
-    """Features that an encoder has already made. An estimator takes them in place of the table."""
+class Encoded(np.ndarray):
+    """Features that `encoder` has already made. An estimator takes them in place of the table."""
 
     encoder: Encoder
-    rows: Rows
+
+    def __new__(cls, encoder: Encoder, features: Array) -> Self:
+        marked = features.view(cls)
+        marked.encoder = encoder
+        return marked
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.encoder = getattr(source, "encoder", None)  # type: ignore[assignment]
+
+    def __reduce__(self) -> Any:
+        return Encoded, (self.encoder, np.asarray(self))
 
 
 def _is_coded(column: Column) -> bool:

@@ -12,7 +12,7 @@ from wellposed.encoding.encoder import Encoder
 from wellposed.kernels import Constant, FormulaKernel, Kernel, as_kernel
 
 _MOST_INDICATORS = 1_000  # Each is a dense feature.
-_REMEDY = "Use kernel='auto', or let only a Categorical term read that column."
+_REMEDY = "Leave the kernel automatic, leave that column out, or let only a Categorical term read it."
 
 
 def learn_encoder(

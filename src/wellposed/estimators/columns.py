@@ -24,21 +24,40 @@ def fills_gaps(estimator: Any) -> bool:
     return isinstance(estimator.kernel, str) and estimator.kernel != "precomputed"
 
 
+def takes_gaps(estimator: Any) -> bool:
+    """Whether a fitted estimator has values to put in them."""
+    return estimator.encoder_ is not None or estimator.medians_ is not None
+
+
+def encoder_of(estimator: Any) -> Encoder:
+    """A fitted estimator's encoder, or one that leaves its numbers as they are and fills their gaps."""
+    if estimator.encoder_ is not None:
+        return estimator.encoder_
+    fills = np.zeros(estimator.n_features_in_) if estimator.medians_ is None else estimator.medians_
+    pairs = zip(_names(estimator), fills.tolist(), strict=True)
+    return Encoder.of([Number(name, fill=fill) for name, fill in pairs], aligned=True)
+
+
 def is_table(estimator: Any, X: Any, reset: bool) -> bool:
     """Whether X is to be read by the names and types of its columns."""
     if isinstance(X, Encoded):
         return True
     if reset:
         return is_frame(X) and not holds_only_numbers(X)
-    encoder = estimator.encoder_
-    return encoder is not None and any(column.kind != "number" for column in encoder.columns)
+    if (encoder := estimator.encoder_) is None:
+        return False
+    by_name = is_frame(X) and hasattr(estimator, "feature_names_in_")
+    return by_name or any(column.kind != "number" for column in encoder.columns)
 
 
 def encode_table(estimator: Any, X: Any, reset: bool, streaming: bool) -> Rows:
     if isinstance(X, Encoded):
         if reset:
             _adopt(estimator, X.encoder)
-        return X.rows
+        width = estimator.n_features_in_ if estimator.encoder_ is None else estimator.encoder_.width
+        if X.shape[1:] != (width,):
+            raise ValueError(f"X has shape {X.shape}, but the model's encoder makes {width} features.")
+        return np.asarray(X)
     if not is_frame(X):
         raise ValueError(
             "The model was fitted on dates or categories, so X must be a pandas, Polars or Arrow frame, "
@@ -60,14 +79,13 @@ def encode_numbers(estimator: Any, rows: Rows, reset: bool, on_disk: bool = Fals
     if reset:
         estimator.encoder_ = estimator.medians_ = None
         if is_dense and fills_gaps(estimator):
-            if _has_gaps(rows):
+            if has_gaps(rows):
                 estimator.encoder_ = learn_encoder(_columns(estimator, rows), estimator.kernel)
             else:
                 estimator.medians_ = np.median(rows[:: 1 + rows.shape[0] // _MEDIAN_ROWS].astype(float), 0)
     encoder = estimator.encoder_
-    if encoder is None and not reset and estimator.medians_ is not None and is_dense and _has_gaps(rows):
-        pairs = zip(_names(estimator), estimator.medians_, strict=True)
-        encoder = Encoder.of([Number(name, fill=median) for name, median in pairs], aligned=True)
+    if encoder is None and not reset and estimator.medians_ is not None and is_dense and has_gaps(rows):
+        encoder = encoder_of(estimator)
     if encoder is None:
         return rows
     if not is_dense:
@@ -78,11 +96,12 @@ def encode_numbers(estimator: Any, rows: Rows, reset: bool, on_disk: bool = Fals
 
 def _adopt(estimator: Any, encoder: Encoder) -> None:
     estimator.encoder_, estimator.medians_ = encoder, None
-    estimator.feature_names_in_ = np.array(encoder.names, object)
+    if isinstance(encoder.names[0], str):
+        estimator.feature_names_in_ = np.array(encoder.names, object)
     estimator.n_features_in_ = len(encoder.columns)
 
 
-def _has_gaps(rows: Any) -> bool:
+def has_gaps(rows: Any) -> bool:
     return rows.dtype.kind == "f" and any(scan(rows, lambda block, _: np.isnan(block.min())))
 
 

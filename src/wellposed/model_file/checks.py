@@ -14,11 +14,7 @@ from wellposed.uncertainty.posterior import Posterior
 
 
 def check_model(model: Any) -> None:
-    if name_of(type(model)) == "table.model":
-        _check_estimator(model.estimator)
-        model.check()
-    else:
-        _check_estimator(model)
+    _check_estimator(model.estimator if name_of(type(model)) == "table.model" else model)
 
 
 def _check_estimator(model: Any) -> None:

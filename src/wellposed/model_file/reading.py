@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from wellposed.memory import format_size
-from wellposed.model_file.schemas import SCHEMAS, Fields, is_fitted_name
+from wellposed.model_file.schemas import FORMER_NAMES, SCHEMAS, Fields, is_fitted_name
 
 # Values that take more room in memory than in the file may take this much in all.
 _ALLOWANCE_BYTES, _ALLOWANCE_PER_FILE_BYTE = 2**26, 16
@@ -96,7 +96,8 @@ class Reader:
         return self._instance(node, depth)
 
     def _instance(self, node: Fields, depth: int) -> Any:
-        if (schema := SCHEMAS.get(node["type"])) is None:
+        name: str = node["type"]
+        if (schema := SCHEMAS.get(FORMER_NAMES.get(name, name))) is None:
             raise _unknown(f"a {node['type']!r}")
         kind, attributes = schema.kind, schema.attributes
         if isinstance(kind, type(Enum)):

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
+from wellposed.model_file.version_1 import table_model
+
 Fields = dict[str, Any]
 
 
@@ -125,13 +127,17 @@ SCHEMAS = {
     "encoder.date": Schema("encoding.columns.Date", f"{_NUMBER} fill periods order zone"),
     "encoder.category": Schema("encoding.columns.Category", "name levels vectors", texts="levels"),
     # Tables
-    "table.model": Schema("tables.model.TableModel", "estimator encoding targets training", texts="targets"),
-    "table.encoding": Schema("tables.encoding.TableEncoding", "columns dtype left_out"),
-    "table.array_encoding": Schema("tables.encoding.ArrayEncoding", "width first_index is_sparse"),
-    "table.number": Schema("tables.columns.Number", _NUMBER),
-    "table.date": Schema("tables.columns.Date", f"{_NUMBER} periods order"),
-    "table.category": Schema("tables.columns.Category", "name levels vectors", texts="levels"),
+    "table.model": Schema(
+        "tables.model.TableModel",
+        "estimator targets training left_out first_index is_sparse",
+        texts="targets",
+        upgrades={1: table_model},
+    ),
+    "table.encoding": Schema("model_file.version_1.table_encoding", "columns dtype left_out"),
+    "table.array_encoding": Schema("model_file.version_1.array_encoding", "width first_index is_sparse"),
 }
+# Names in earlier files, for things whose successor takes the same fields.
+FORMER_NAMES = {f"table.{kind}": f"encoder.{kind}" for kind in ("number", "date", "category")}
 
 
 def name_of(kind: type) -> str | None:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wellposed.tables.names import listing
+from wellposed.data.rows import densify
+from wellposed.tables.names import counted, listing
 from wellposed.tables.unpacking import ZIP_START, copy_to_disk, first_bytes
 from wellposed.tables.workspace import InputError, Workspace
 
@@ -41,16 +42,47 @@ class Arrays:
     def n_rows(self) -> int:
         return self.X.shape[0]
 
-    def check_finite(self) -> None:
+    def check_finite(self, *, gaps: bool) -> None:
+        """With `gaps`, a dense matrix may hold NaN."""
+        is_bad = np.isinf if gaps and not sparse.issparse(self.X) else lambda values: ~np.isfinite(values)
         for rows in self.workspace.blocks(self.n_rows, 1 if sparse.issparse(self.X) else self.X.shape[1]):
             block = self.X[rows]
-            if not np.isfinite(block.data if sparse.issparse(block) else block).all():
+            if is_bad(block.data if sparse.issparse(block) else block).any():
                 cells = sparse.coo_array(block)
-                first = np.flatnonzero(~np.isfinite(cells.data))[0]
+                first = np.flatnonzero(is_bad(cells.data))[0]
                 row, feature = rows.start + cells.row[first] + 1, cells.col[first] + (not self.is_svmlight)
                 raise InputError(
                     f"{self.name}, row {row}, feature {feature}: {cells.data[first]} is not a finite number"
                 )
+
+    def matrix(self, width: int, first_index: int | None, is_sparse: bool, rows: np.ndarray | None) -> Any:
+        """Some rows, or all, for a model of this `width` whose svmlight features began at `first_index`."""
+        X = self._aligned(width, first_index) if self.is_svmlight else self.X
+        if X.shape[1] != width:
+            raise InputError(f"{self.name} has {X.shape[1]} features, but the model takes {width}")
+        if sparse.issparse(X) and is_sparse:
+            return X if rows is None else sparse.csr_array(X)[rows]
+        if rows is None and not sparse.issparse(X):
+            return X
+        rows = np.arange(self.n_rows) if rows is None else rows
+        dense = self.workspace.empty((len(rows), width), X.dtype)
+        for block in self.workspace.blocks(len(rows), width):
+            dense[block] = densify(X[rows[block]])
+        return dense
+
+    @property
+    def first_index(self) -> int | None:
+        return int(not np.any(self.X.indices == 0)) if self.is_svmlight else None
+
+    def _aligned(self, width: int, first: int | None) -> Any:
+        if first and not self.first_index:
+            raise InputError(f"{self.name} numbers its features from 0, but the training file began at 1")
+        first = (self.first_index or 0) if first is None else first
+        if (extra := self.X.shape[1] - first - width) > 0:
+            self.workspace.tell(f"{self.name}: ignored {counted(extra, 'feature')} beyond the model's last.")
+        X = self.X[:, first : first + width]
+        X.resize(self.n_rows, width)
+        return X
 
 
 def is_svmlight(path: Path) -> bool:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wellposed.encoding.cells import DAY
 from wellposed.tables.numbers import NO_VALUE
 
-DAY = 86_400
 # 01/02/2024: the only spelling that needs to be told which number is the day.
 UNORDERED = r"^\s*(\d{1,2})([/.-]) ?(\d{1,2})[/.-] ?(\d{4}|\d{2})\b"
 NO_DATE = re.compile(r"(-9{2,}|9{6,})(\.0*)?|-?1(\.0*)?[eE]\+?\d\d")  # Stands in for a missing date.
@@ -22,7 +22,7 @@ _MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for 
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _TIME = re.compile(
     r"(?:^|[ t])(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)? ?"
-    r"(?:z|utc|gmt|([+-])(\d{2}):?(\d{2})?)?$"
+    r"(z|utc|gmt|([+-])(\d{2}):?(\d{2})?)?$"
 )
 _DIGITS = re.compile(r"(\d{4}|\d{1,2})([/.-]) ?(\d{1,2})\2 ?(\d{4}|\d{1,2})")
 _YEAR_MONTH = re.compile(r"((?:19|20)\d\d)[/-](0[1-9]|1[0-2])")
@@ -40,7 +40,7 @@ def parse_date(text: str, order: str | None) -> float | None:
         return round((float(text.replace(",", ".")) - _EPOCH_AS_SERIAL) * DAY)
     seconds = 0.0
     if time := _TIME.search(text):
-        hour, minute, second, half, sign, zone_hour, zone_minute = time.groups()
+        hour, minute, second, half, _, sign, zone_hour, zone_minute = time.groups()
         if int(hour) > (12 if half else 24):
             return None
         hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
@@ -117,6 +117,10 @@ class Unordered(NamedTuple):
 
 def is_date(text: str) -> bool:
     return any(parse_date(text, order) is not None for order in ("dmy", "mdy", "ymd"))
+
+
+def has_zone(cells: list[str]) -> bool:
+    return any((time := _TIME.search(cell.strip().lower())) and time[5] for cell in cells[:20])
 
 
 def as_serial_days(seconds: np.ndarray) -> np.ndarray:

@@ -4,10 +4,17 @@ from itertools import product
 
 import numpy as np
 
+FEW = 3  # Cells of one column. More may be a group of their own, which a model can learn.
 _CODES = {10.0**digits - 1 for digits in range(3, 13)}  # 999, 9999, ...: customary for a missing value.
 
 
-def impossible_targets(values: np.ndarray) -> list[float]:
+def codes_for_gaps(values: np.ndarray) -> list[float]:
+    """Extreme values that fill more than a few cells, or that cannot be real."""
+    extremes = extreme_values(values) if values.dtype.kind == "f" else []
+    return extremes and (extremes if np.isin(values, extremes).sum() > FEW else impossible_values(values))
+
+
+def impossible_values(values: np.ndarray) -> list[float]:
     """The largest claim or count may be thousands of times the next, so distance alone is not enough."""
     if not (far := extreme_values(values, gap=50)):
         return []

@@ -6,7 +6,7 @@ import numpy as np
 
 from wellposed.tables.dates import NO_DATE, as_serial_days, is_date, parse_date
 from wellposed.tables.names import key, words
-from wellposed.tables.numbers import is_number
+from wellposed.tables.numbers import BOOLEANS, is_number
 from wellposed.tables.table import Table
 
 _ROW_NAMES = {"key", "index", "idx", "unnamed:0", "row", "rowid", "rownames", "indexlevel0"}
@@ -38,6 +38,17 @@ def guess_kind(table: Table, column: int) -> str:
     return "date" if 2 * sum(map(is_date, others)) > len(cells) else "text"
 
 
+def feature_kind(table: Table, column: int) -> str:
+    """One of "number", "date" and "category". As in a data frame, TRUE and FALSE are numbers."""
+    kind, cells = guess_kind(table, column), table.sample(column)
+    if kind == "number" and (is_code(table.names[column]) or _holds_digits_as_text(table, column)):
+        return "category"
+    if kind == "text":
+        is_flag = cells and all(cell.strip().lower() in BOOLEANS for cell in cells)
+        return "number" if is_flag and table.n_distinct(column)[0] <= 2 else "category"
+    return kind
+
+
 def _holds_dates_as_numbers(name: str, cells: list[str], others: list[str]) -> bool:
     """20240131, or a spreadsheet's count of days. `others` are the cells that are not numbers."""
     if not all(map(is_date, cells)) or not (cells := [cell for cell in cells if not NO_DATE.fullmatch(cell)]):
@@ -59,7 +70,7 @@ def is_code(name: str) -> bool:
     return words(name)[-1:] == ["id"] or key(name).endswith(_POSTCODES)
 
 
-def holds_digits_as_text(table: Table, column: int) -> bool:
+def _holds_digits_as_text(table: Table, column: int) -> bool:
     """True for labels such as "20" in a file that has types: Polars saves a category so."""
     is_text = not table.layout and table.typed_numbers and column not in table.typed_numbers
     return bool(is_text) and all(map(str.isdigit, table.sample(column))) and not unusable_text(table, column)
@@ -74,7 +85,7 @@ def is_row_identifier(name: str, values: np.ndarray) -> bool:
     return key(name) in _ROW_NAMES and len(np.unique(values)) == len(values)
 
 
-def may_be_serial_dates(values: np.ndarray) -> bool:
+def may_be_serial_dates(values: np.ndarray | float) -> bool:
     """True if every value is a plausible date in a spreadsheet's count of days."""
     return bool(_SERIAL_DAYS[0] <= np.fmin.reduce(values) and np.fmax.reduce(values) <= _SERIAL_DAYS[1])
 

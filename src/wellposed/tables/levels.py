@@ -1,4 +1,4 @@
-"""The levels of a category: which texts are the same one, and the features that stand for each."""
+"""The levels of a category: which texts are the same one."""
 
 import re
 import unicodedata
@@ -9,7 +9,6 @@ import numpy as np
 from wellposed.tables.names import tidy
 from wellposed.tables.numbers import BOOLEANS, MISSING
 
-_FOLDS = 10
 _WHOLE_NUMBER = re.compile(r"(-?)0*([1-9]\d*|0)(?:[.,]0)?")
 
 
@@ -65,35 +64,3 @@ def _as_a_program_may_save(text: str) -> str:
 def label_texts(labels: np.ndarray) -> list[str]:
     """Labels of any type as a file spells them."""
     return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in labels.tolist()]
-
-
-def indicator_vectors(counts: np.ndarray) -> np.ndarray:
-    """One-hot vectors, and their mean for an unseen level. Two levels need only one feature."""
-    vectors = np.vstack([np.eye(len(counts)), counts / counts.sum()])
-    return vectors[:, 1:].copy() if len(counts) == 2 else vectors
-
-
-def mean_target_vectors(
-    codes: np.ndarray, n_levels: int, outcomes: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's mean outcome, shrunk towards the overall mean, and the training rows' places in it.
-
-    A training row must not see its own outcome. So below the n_levels + 1 vectors to be stored
-    come as many for each fold, learned from the other folds, and the codes returned point at those.
-    """
-    size = n_levels + 1
-    places = rng.permutation(len(codes)) % _FOLDS * size + codes
-
-    def totals(weights: np.ndarray | None) -> np.ndarray:
-        by_fold = np.bincount(places, weights, _FOLDS * size).reshape(_FOLDS, size)
-        return np.vstack([by_fold.sum(axis=0), by_fold.sum(axis=0) - by_fold])
-
-    counts, columns = totals(None), []
-    for outcome in outcomes.T:
-        sums = totals((outcome - outcome.mean()) / (outcome.std() or 1.0))
-        # One-way analysis of variance: the share of variance between levels sets the shrinkage.
-        explained = np.sum(sums[0] ** 2 / np.maximum(counts[0], 1))
-        between = np.clip((explained - n_levels) / max(len(codes) - n_levels, 1), 1e-3, 0.99)
-        means = sums / (counts + (1 - between) / between)
-        columns.append(means.ravel() / np.sqrt(between * outcomes.shape[1]))
-    return np.column_stack(columns), places + size

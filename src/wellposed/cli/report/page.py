@@ -26,11 +26,19 @@ def write_report(path: str, evaluation: Evaluation) -> None:
         title=escape(f"Predicting {', '.join(model.targets)}"),
         subtitle=escape(f"Tested on {counted(len(evaluation.actual), 'row')} {evaluation.source}"),
         quality=_quality(evaluation),
-        figures=_path_figure(model.estimator) + figures.importances(model.importances()),
+        figures=_path_figure(model.estimator) + figures.importances(_importances(model)),
         about=about,
     )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _importances(model: Any) -> dict[str, float]:
+    first = 1 if model.first_index is None else model.first_index
+    shares = getattr(model.estimator, "feature_importances_", [])
+    return dict(
+        zip(model.kinds or [f"feature {first + n}" for n in range(len(shares))], shares, strict=False)
+    )
 
 
 def _quality(evaluation: Evaluation) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from wellposed.estimators.labels import check_class_count
 from wellposed.tables.arrays import Arrays, map_array
-from wellposed.tables.extremes import impossible_targets
+from wellposed.tables.extremes import FEW, impossible_values
 from wellposed.tables.kinds import guess_kind, holds_written_dates
 from wellposed.tables.levels import distinct_levels, label_texts, match_levels
 from wellposed.tables.names import column_names, counted, listing, tidy
@@ -45,7 +45,7 @@ def read_target(
         names, y, known = _from_arrays(data, names)
     if training and task != "classification" and y.dtype.kind in "if":
         for outcome in y.reshape(len(y), -1).T:
-            if 0 < (is_far := np.isin(outcome, far := impossible_targets(outcome))).sum() <= 3:
+            if 0 < (is_far := np.isin(outcome, far := impossible_values(outcome))).sum() <= FEW:
                 data.workspace.tell(f"{data.name}: took the extreme target {far[0]:g} for a missing one.")
                 known &= ~is_far
     rows: np.ndarray = np.flatnonzero(known).astype(np.int32 if data.n_rows < 2**31 else np.int64)
