@@ -16,6 +16,7 @@ from wellposed.cli.terminal import show, tell
 from wellposed.cli.training import train
 from wellposed.memory import available_memory, parse_size
 from wellposed.model_file import load
+from wellposed.solvers.progress import stage
 from wellposed.tables.model import TableModel
 from wellposed.tables.names import column_names, counted, key, listing, possible_names
 from wellposed.tables.readers import Data, read
@@ -30,14 +31,16 @@ def fit(flags: Flags) -> None:
     _check_outputs([flags.output, flags.report], inputs=[flags.data, *(flags.target or [])])
     if flags.report and flags.holdout == 0:
         raise ValueError("--report needs held-out rows, so --holdout cannot be 0")
-    with _workspace(flags) as workspace:
+    with _workspace(flags) as workspace, stage("Reading", verbose=False if flags.quiet else None):
         needs_text = flags.categorical or flags.dates or task_for(flags) == "classification"
         numeric: list[str] | None = [] if needs_text else None
         data = read(flags.data, workspace, possible_names(flags.target), numeric=numeric, training=True)
-        model, held_out = train(data, flags, _resources(flags))
+        with stage("Reading", 0.85 if flags.report else 1.0):
+            model, held_out = train(data, flags, _resources(flags))
         model.save(flags.output)
         if flags.report and held_out:
-            write_report(flags.report, held_out)
+            with stage("Writing the report"):
+                write_report(flags.report, held_out)
     facts = summary.model_facts(model)
     show([*summary.model_lines(facts), ("Saved", flags.output)], facts, flags.json)
 

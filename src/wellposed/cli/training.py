@@ -17,6 +17,7 @@ from wellposed.cli.target import Target, read_target
 from wellposed.encoding.cells import Cells
 from wellposed.estimators.columns import fills_gaps, has_gaps
 from wellposed.parameters import is_auto
+from wellposed.solvers.progress import stage
 from wellposed.tables.arrays import Arrays
 from wellposed.tables.cells import in_rows, learn_features
 from wellposed.tables.model import TableModel
@@ -51,15 +52,18 @@ def train(data: Data, flags: Flags, resources: dict[str, object]) -> tuple[Table
         raise InputError(f"{data.name}: {listing(target.names)} is {str(y[0])!r} in {rows}")
     how = "" if task else " (inferred; --task overrides)"
     tell(f"Fitting {listing(target.names)} by {target.task}{how}, on {counted(n_train, 'row')}.")
-    estimator.fit(X[:n_train], y[:n_train], None if weights is None else weights[:n_train])
+    refits = n_train < n_rows and (flags.ordered or n_rows - n_train > _SHARE_WORTH_A_REFIT * n_rows)
+    with stage("Fitting", 0.65 if refits else 0.97):
+        estimator.fit(X[:n_train], y[:n_train], None if weights is None else weights[:n_train])
     model = TableModel(estimator, target.names, **reading)
 
     model.training = baseline_of(model, y[:n_train])
     held_out, n_fitted = None, n_train
     if n_train < n_rows:
         rest = replace(target, y=y[n_train:], rows=target.rows[n_train:])
-        held_out = Evaluation.of(model, data, rest, X[n_train:], f"held out from {Path(data.name).name}")
-        if flags.ordered or n_rows - n_train > _SHARE_WORTH_A_REFIT * n_rows:
+        with stage("Testing", 0.05):
+            held_out = Evaluation.of(model, data, rest, X[n_train:], f"held out from {Path(data.name).name}")
+        if refits:
             tell(f"Fitting again on all {n_rows:,} rows.")
             model, n_fitted = replace(model, estimator=_refit(estimator, X, y, weights, n_train)), n_rows
     model.training = {

@@ -37,10 +37,12 @@ from wellposed.selection.planning import Choice, choose
 from wellposed.selection.request import Request, rewinder
 from wellposed.selection.validation import check_validation, is_index_pairs
 from wellposed.solvers import Result
+from wellposed.solvers.progress import stage
 
 # Each estimator's model with its prepared centres, kept outside it so that predicting changes no state.
 _MODELS: "weakref.WeakKeyDictionary[Any, Model]" = weakref.WeakKeyDictionary()
 _MOST_DENSE_ENTRIES = 2**26
+_SEARCH_SHARE = 0.5  # Of a default fit's time, for the progress display.
 
 
 class Estimator(BaseEstimator):
@@ -144,7 +146,8 @@ class KernelEstimator(Estimator, ABC):
         """Fit and store. `flat` says that the one output has no axis of its own."""
         request = self._request(data, flat, y, on_host(groups))
         checkpoint = Checkpoint(self.checkpoint, request, data, seeded=self.random_state is not None)
-        on_device(self, partial(self._fit_on, checkpoint, data, flat))
+        with stage("Fitting", verbose=request.verbose):
+            on_device(self, partial(self._fit_on, checkpoint, data, flat))
 
     def _fit_on(self, checkpoint: Checkpoint, data: Dataset, flat: bool, device: str) -> None:
         """The part of a fit that may be run again on the CPU. Its seed and its folds are already drawn."""
@@ -156,9 +159,13 @@ class KernelEstimator(Estimator, ABC):
             check_card_holds_enough(request, data, engine)
         previous = self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
         with engine.limits():
-            choice = choose(request, data, engine, validate=self._needs_held_out(request))
-            model, result = fit(choice.plan, choice.data, engine, previous, checkpoint.journal(choice.plan))
-        with blas_threads(1):  # Its own threads only slow such small factorizations down.
+            with stage("Choosing the model", _SEARCH_SHARE if request.needs_search else 0.05):
+                choice = choose(request, data, engine, validate=self._needs_held_out(request))
+            with stage(f"Preparing to solve for {data.n_rows:,} rows", 0.98):
+                model, result = fit(
+                    choice.plan, choice.data, engine, previous, checkpoint.journal(choice.plan)
+                )
+        with stage("Calibrating"), blas_threads(1):  # BLAS's threads slow small factorizations down.
             self._calibrate(choice, model, engine)
         if precomputed:
             model = dataclasses.replace(model, kernel=Precomputed())

@@ -53,7 +53,8 @@ n_jobs : int, default=None
 random_state : int, RandomState or Generator, default=None
     Decides the centres, the held-out rows and the search.
 verbose : bool, default=None
-    True reports each candidate and iteration. None shows a bar for long solves on a terminal."""
+    None shows the stage and the time left, on a terminal or in a notebook, once a fit has taken two seconds.
+    True shows them at once, or elsewhere writes a line for each step. False shows nothing."""
 
 _SCALED_KERNEL = """\
 kernel : "auto", str, Kernel or callable, default="auto"

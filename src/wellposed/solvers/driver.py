@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from wellposed.alerts import warn
 from wellposed.parameters import given
 from wellposed.solvers.base import Method, Posed, Step
-from wellposed.solvers.progress import progress_bar
+from wellposed.solvers.progress import stage
 from wellposed.solvers.result import Result, Status
 from wellposed.solvers.stopping import Watch
 
@@ -68,7 +68,7 @@ def iterate(
     if "layout" in saved and np.array_equal(saved.pop("layout"), problem.layout):
         n_iter, step = _resume(saved, watch)
     iterates = solver.iterates(problem, step, tol)
-    with progress_bar(type(solver).__name__, verbose) as report:
+    with stage(f"Solving by {type(solver).__name__}", verbose=verbose) as report:
         while step is None or (step.error > tol and n_iter < max_iter and not (watch and watch.finished)):
             if (following := next(iterates, None)) is None:
                 break

@@ -1,42 +1,67 @@
-"""A progress bar on standard error, for solves that turn out to be long."""
+"""One display for a whole fit: its stage, the share that is done, and an estimate of the time left."""
 
-import sys
-import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
-_QUIET_SECONDS = 2.0
+from wellposed.solvers.screens import Status, screen_for
+
+_LEAST_TO_ESTIMATE = 0.03  # Of a stage.
+
+
+@dataclass
+class _Stage:
+    """A part of a job, which takes its `status` from the share `start` to the share `end`."""
+
+    title: str
+    status: Status
+    start: float = 0.0
+    end: float = 1.0
+    began: float = field(default_factory=lambda: time.monotonic())
+
+    def advance(self, share: float, remark: str = "") -> None:
+        status, now, share = self.status, time.monotonic(), min(share, 1.0)
+        status.done = max(status.done, self.start + share * (self.end - self.start))
+        if share >= _LEAST_TO_ESTIMATE and self.end > 0:
+            # This stage goes on at its own pace, and later ones at the mean pace up to its end.
+            ends = self.began + (now - self.began) / share
+            status.ends = status.began + (ends - status.began) / self.end
+        status.title, status.remark = self.title, remark
+        if remark:
+            status.on_remark(status)
+
+
+_CURRENT: ContextVar[_Stage | None] = ContextVar("stage", default=None)
 
 
 @contextmanager
-def progress_bar(title: str, verbose: bool | int | None) -> Iterator[Callable[[float, str], None] | None]:
-    """Give a function that reports the share done and a remark, or None if nothing is shown.
+def stage(
+    title: str, share: float = 1.0, verbose: bool | int | None = None
+) -> Iterator[Callable[[float, str], None] | None]:
+    """A part of a job, which is expected to take this `share` of what is left of the enclosing stage.
 
-    `verbose=None` draws a bar on a terminal after two seconds. True draws it at once, or writes lines.
+    The outermost stage opens the display. `verbose=None` shows it on a terminal or in a notebook after two
+    seconds. True shows it at once, or writes lines. False hides this stage and all within it.
+    It gives its own `advance`, or None if nothing is shown.
     """
-    on_terminal = sys.stderr is not None and sys.stderr.isatty()
-    if not on_terminal or not (verbose or verbose is None):
-        yield (lambda _share, remark: print(f"{title}: {remark}", file=sys.stderr)) if verbose else None
-        return
-
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns: list[Any] = [
-        title,
-        BarColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    ]
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task = bar.add_task("", total=None)
-    timer = threading.Timer(0 if verbose else _QUIET_SECONDS, bar.start)
-    timer.start()
+    outer, is_hidden = _CURRENT.get(), not (verbose or verbose is None)
+    status = Status(is_shown=False) if is_hidden else Status() if outer is None else outer.status
+    start = status.done
+    own = _Stage(title, status, start, 1.0 if outer is None else start + share * (outer.end - start))
+    own.advance(0.0)
+    token = _CURRENT.set(own)
     try:
-        yield lambda share, remark: bar.update(task, total=1, completed=share, description=remark)
+        with screen_for(status, at_once=bool(verbose)) if outer is None and not is_hidden else nullcontext():
+            yield own.advance if status.is_shown else None
+        own.advance(1.0)
     finally:
-        timer.cancel()
-        timer.join()
-        if bar.live.is_started:
-            bar.stop()
+        _CURRENT.reset(token)
+        status.title, status.remark = outer.title if outer else "", ""
+
+
+def advance(share: float, remark: str = "") -> None:
+    """Report how much of the innermost stage is done."""
+    if (current := _CURRENT.get()) is not None and current.status.is_shown:
+        current.advance(share, remark)
