@@ -72,6 +72,13 @@ class ClusterEngine(Engine):
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
         return self._local.entry_seconds(n_features, n_outputs, precision)
 
+    def product_seconds(
+        self, kernel: Kernel, X: Rows, Z: Points, n_outputs: int, precision: Precision
+    ) -> float:
+        if isinstance(X, ShardedRows):
+            return super().product_seconds(kernel, X, Z, n_outputs, precision)
+        return self._local.product_seconds(kernel, X, Z, n_outputs, precision)
+
     def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
         return self._local.gains_from_float32(kernel, Z)
 

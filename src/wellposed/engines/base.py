@@ -9,7 +9,7 @@ import numpy as np
 
 from wellposed.data.columns import dots
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, Points, Rows, slices
+from wellposed.data.rows import Array, Points, Rows, row_width, slices
 from wellposed.kernels import Kernel
 
 Precision: TypeAlias = type[np.float32] | type[np.float64]
@@ -182,6 +182,12 @@ class Engine(ABC):
     @abstractmethod
     def entry_seconds(self, n_features: int, n_outputs: int, precision: Precision) -> float:
         """The time that a normal product takes for each entry of K. Zero features: K is cached."""
+
+    def product_seconds(
+        self, kernel: Kernel, X: Rows, Z: Points, n_outputs: int, precision: Precision
+    ) -> float:
+        """The time of one of many products K V. It may grow more slowly than K's entries do."""
+        return X.shape[0] * Z.shape[0] * self.entry_seconds(row_width(Z), n_outputs, precision)
 
     def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
         return True

@@ -16,7 +16,7 @@ DISTANCES = ("sqeuclidean", "cityblock")  # These ignore a shift of both points.
 # ‖x‖² + ‖z‖² − 2 x·z is recomputed from differences where it cancels to less than this share.
 CANCELLATION = 1e-3
 # Coordinates are cut here, so that squares stay finite. Nothing so far away is near a centre.
-_FARTHEST = 1e150
+FARTHEST = 1e150
 # Temporaries of this size stay in the cache.
 CACHED_ENTRIES = 2**15
 _FEW_FEATURES = 64
@@ -79,7 +79,7 @@ class Anchors:
             return self.term.embed(X)
         with np.errstate(over="ignore"):
             points = (np.matmul if self.scaling.ndim == 2 else np.multiply)(X - self.origin, self.scaling)
-        return points.clip(-_FARTHEST, _FARTHEST, out=points) if X.dtype.itemsize > 4 else points
+        return points.clip(-FARTHEST, FARTHEST, out=points) if X.dtype.itemsize > 4 else points
 
     def _place(self, points: Points) -> Points:
         """Shift embedded points, or number their levels, so that float32 can tell them apart."""

@@ -14,6 +14,8 @@ from wellposed.engines.cpu.basis import HostBasis
 from wellposed.engines.cpu.covariance import FEATURE_ROWS
 from wellposed.engines.cpu.linear import LinearMatrix
 from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, EvaluatedMatrix, HostMatrix
+from wellposed.engines.cpu.multipole.costs import Estimate
+from wellposed.engines.cpu.multipole.stationary import Stationary
 from wellposed.engines.cpu.symmetric import HostSymmetric
 from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
 from wellposed.kernels import Kernel
@@ -23,6 +25,8 @@ from wellposed.memory import available_memory, parse_size
 # NumPy computes this many entries in less time than importing Numba takes.
 COMPILE_ENTRIES = 2**23
 _FLOAT32_FLOPS_PER_THREAD = 2e11
+# With fewer entries, or fewer rows or centres, fast sums cannot repay their tree.
+_FAST_SUM_ENTRIES, _FAST_SUM_SIDE = 2**27, 1024
 
 
 class _Centers(NamedTuple):
@@ -70,11 +74,29 @@ class CpuEngine(Engine):
             (anchors,) = anchored.anchors
             return LinearMatrix(X, anchors.term.embed(anchors.points).T, self.threads)
         from wellposed.engines.cpu.fused import FusedMatrix, Packing
+        from wellposed.engines.cpu.multipole.matrix import MultipoleMatrix
 
         precision = precision if anchored.suits_float32 else np.float64
         if precision not in packings:
             packings[precision] = Packing(anchored, precision)
+        if estimate := self._fast_sums(kernel, X, Z, precision):
+            return MultipoleMatrix(estimate, packings[precision], self.threads, cache_bytes)
         return FusedMatrix(X, packings[precision], self.threads, cache_bytes, symmetric=X is Z)
+
+    def _fast_sums(self, kernel: Kernel, X: Rows, Z: Points, precision: Precision) -> Estimate | None:
+        """Their cost, if they can serve this kernel and the matrix is large enough to be worth asking."""
+        small = X.shape[0] * Z.shape[0] < _FAST_SUM_ENTRIES or min(X.shape[0], Z.shape[0]) < _FAST_SUM_SIDE
+        if small or not kernel.has_formula:
+            return None
+        stationary = Stationary.of(Form(kernel.map_leaves(copy.copy).trace), Z)
+        return Estimate(self, stationary, X, Z, precision) if stationary else None
+
+    def product_seconds(
+        self, kernel: Kernel, X: Rows, Z: Points, n_outputs: int, precision: Precision
+    ) -> float:
+        dense = super().product_seconds(kernel, X, Z, n_outputs, precision) / (2 if X is Z else 1)
+        estimate = self._fast_sums(kernel, X, Z, precision)
+        return min(dense, estimate.product_seconds(n_outputs)) if estimate else dense
 
     def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
         return not _is_factored(kernel, Z)

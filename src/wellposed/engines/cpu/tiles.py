@@ -4,7 +4,7 @@ Each runs at compile time, where its Python loops unroll into straight-line vect
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any, TypeAlias
@@ -65,6 +65,14 @@ class Emitter(Simd):
         """One entry of each of the tile's rows, in every lane."""
         return [self.broadcast(self.address(array, r, column), tile_vectors()) for r in self.each_row(row)]
 
+    def formula(self, statistics: Iterable[Sequence[Vector]], constants: Any) -> Tile:
+        """The kernel's values, from each row's statistics."""
+        program, count = self.recipe.program, tile_vectors()
+        used = (step.first for step in program.steps if step.operation == "constant")
+        values = {number: self.broadcast(self.address(constants, number), count) for number in used}
+        results = (program.run(row, values, self)[0] for row in statistics)
+        return [result if isinstance(result, Vector) else self.full(result, count) for result in results]
+
     def unpack(self, kind: Any, value: Any) -> Any:
         if isinstance(kind, TileType):
             rows = cgutils.unpack_tuple(self.builder, value)
@@ -80,7 +88,7 @@ class Emitter(Simd):
         return cgutils.pack_array(self.builder, rows)
 
 
-def _operation(emit: Callable[..., Any]) -> Any:
+def operation(emit: Callable[..., Any]) -> Any:
     """Make `emit(emitter, ...)` callable from compiled code, as `emit(recipe, ...)`."""
     returns = emit.__annotations__["return"]
 
@@ -101,17 +109,14 @@ def _operation(emit: Callable[..., Any]) -> Any:
     return intrinsic(declare)
 
 
-@_operation
+@operation
 def evaluate(
     e: Emitter, X: Any, row: Any, Z: Any, panel: Any, constants: Any, stored: Any, at: Any, stride: Any
 ) -> Tile:
     """The kernel's values. X, Z and `stored` have an array for each term."""
     terms = zip(e.recipe.methods, X, Z, stored, strict=True)
     sums = [_sum_features(e, method, x, row, z, panel, part, at, stride) for method, x, z, part in terms]
-    used = (step.first for step in e.recipe.program.steps if step.operation == "constant")
-    values = {number: e.broadcast(e.address(constants, number), tile_vectors()) for number in used}
-    results = (e.recipe.program.run(statistics, values, e)[0] for statistics in zip(*sums, strict=True))
-    return [result if isinstance(result, Vector) else e.full(result, tile_vectors()) for result in results]
+    return e.formula(zip(*sums, strict=True), constants)
 
 
 def _sum_features(
@@ -145,12 +150,12 @@ def _sum_features(
     return e.unpack(kind, b.load(running))
 
 
-@_operation
+@operation
 def load(e: Emitter, strip: Any, at: Any, stride: Any) -> Tile:
     return [e.panel(strip, place) for place in e.each_row(at, stride)]
 
 
-@_operation
+@operation
 def prefetch(e: Emitter, strip: Any, at: Any) -> None:
     """Start reading a tile some way further on in a kept strip."""
     size = TILE_ROWS * panel_width(e.bits) * e.bits // 8
@@ -158,13 +163,13 @@ def prefetch(e: Emitter, strip: Any, at: Any) -> None:
         e.prefetch(e.address(strip, at), offset)
 
 
-@_operation
+@operation
 def store(e: Emitter, tile: Tile, strip: Any, at: Any, stride: Any) -> None:
     for values, place in zip(tile, e.each_row(at, stride), strict=True):
         e.store(values, e.address(strip, place))
 
 
-@_operation
+@operation
 def add_product(e: Emitter, tile: Tile, V: Any, panel: Any, output: Any, sums: Any, row: Any) -> None:
     """sums += tile V, left as one partial sum a lane."""
     v = e.panel(V, panel, output, 0)
@@ -173,7 +178,7 @@ def add_product(e: Emitter, tile: Tile, V: Any, panel: Any, output: Any, sums: A
         e.store(reduce(add, (values * v).split(tile_vectors()), e.load(place)), place)
 
 
-@_operation
+@operation
 def take_sum(e: Emitter, sums: Any, output: Any, row: Any) -> float:
     """Add up the lanes of one partial sum, and clear it."""
     place = e.address(sums, output, row, 0)
@@ -182,7 +187,7 @@ def take_sum(e: Emitter, sums: Any, output: Any, row: Any) -> float:
     return total
 
 
-@_operation
+@operation
 def add_adjoint(e: Emitter, tile: Tile, U: Any, row: Any, output: Any, sums: Any, panel: Any) -> None:
     """sums += tileᵀ U."""
     terms = [values * u for values, u in zip(tile, e.column(U, row, output), strict=True)]
