@@ -187,7 +187,8 @@ class Page(HTMLParser):
 def test_regression_report(run, fitted, new):
     run("evaluate", fitted, new, "--report", "r.html")
     page = Page("r.html")
-    assert page.tags.count("svg") == 4
+    assert page.tags.count("svg") >= 6
+    assert all(text in page.text for text in ("Coverage of 95% intervals", "Worst rows", "New York"))
     importances = page.text[page.text.index("Feature importances") :]
     assert max(map(importances.index, ["floor_area", "city"])) < importances.index("sold")
 

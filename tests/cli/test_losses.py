@@ -86,4 +86,6 @@ def test_intervals(run, counts):
     assert header == ["prediction", "low", "high"]
     np.testing.assert_allclose([low, high], load("m.wp").predict_interval(counts, 0.8))
     assert 0.7 < np.mean((low <= counts.y) & (counts.y <= high)) < 0.9
+    scores = json.loads(run("evaluate", "m.wp", "t.csv", "--interval", 0.8, "--json").out)
+    assert scores["coverage"] == np.mean((low <= counts.y) & (counts.y <= high))
     assert "such as 0.95" in run("predict", "m.wp", "t.csv", "--interval", 95, status=1).err

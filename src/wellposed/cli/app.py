@@ -167,6 +167,9 @@ def evaluate(
     model: Model,
     data: Data,
     target: Targets = None,
+    interval: Annotated[
+        float | None, _option("SHARE", "Test the bounds that should hold this share, such as 0.95.")
+    ] = None,
     report: Report = None,
     json: Json = False,
     decimal: Decimal = None,

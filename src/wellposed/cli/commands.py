@@ -52,12 +52,8 @@ def predict(flags: Flags) -> None:
     model = _open_model(flags)
     if flags.probabilities and model.task == "regression":
         raise ValueError(f"{flags.model} is a regression model, so it has --std but no --probabilities")
-    if (flags.std or flags.interval is not None) and model.task == "classification":
-        raise ValueError(
-            f"{flags.model} is a classifier, so it has --probabilities but no --std or --interval"
-        )
-    if not (flags.interval is None or 0 < flags.interval < 1):
-        raise ValueError(f"--interval is a share between 0 and 1, such as 0.95, not {flags.interval:g}")
+    if flags.std and model.task == "classification":
+        raise ValueError(f"{flags.model} is a classifier, so it has --probabilities but no --std")
     with _workspace(flags) as workspace:
         numeric = [] if flags.keep else _numeric_names(model)
         data = read(flags.data, workspace, list(model.kinds), numeric=numeric)
@@ -80,6 +76,7 @@ def evaluate(flags: Flags) -> None:
         model.targets = target.names
         X = model.features(data, target.rows, target.names)
         evaluation = Evaluation.of(model, data, target, X, f"of {Path(data.name).name}")
+        evaluation.coverage = flags.interval
         if unseen := evaluation.unseen_labels:
             workspace.tell(f"{data.name}: the model was fitted with no class {listing(unseen)}.")
         if flags.report:
@@ -120,6 +117,10 @@ def _numeric_names(model: TableModel) -> list[str]:
 
 def _open_model(flags: Flags) -> TableModel:
     model = _load(flags.model)
+    if flags.interval is not None and model.task == "classification":
+        raise ValueError(f"{flags.model} is a classifier, so it has no --interval")
+    if not (flags.interval is None or 0 < flags.interval < 1):
+        raise ValueError(f"--interval is a share between 0 and 1, such as 0.95, not {flags.interval:g}")
     model.estimator.set_params(**_resources(flags))
     return model
 

@@ -1,7 +1,7 @@
 """How good a model's predictions are, beside those of a trivial model."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import starmap
 from typing import Any, Self
 
@@ -30,6 +30,7 @@ class Evaluation:
     labels: list[str]
     probabilities: np.ndarray | None = None
     outputs: np.ndarray | None = None  # The values of f, if the model is to be scored under its own loss.
+    coverage: float | None = None  # Of the intervals to test, if any.
 
     @classmethod
     def of(cls, model: TableModel, data: Data, target: Target, X: Any, source: str) -> Self:
@@ -56,6 +57,11 @@ class Evaluation:
     def unseen_labels(self) -> list[str]:
         return [] if self.model.classes is None else self.labels[len(self.model.classes) :]
 
+    def bounds(self, coverage: float, rows: Any = slice(None)) -> np.ndarray:
+        """The intervals of some rows: 2 × rows × targets."""
+        bounds = self.model.estimator.predict_interval(self.X[rows], coverage)
+        return np.reshape(bounds, (2, -1, self.actual.shape[1]))
+
     def scores(self) -> dict[str, Any]:
         """The baseline predicts the training mean or class shares; these rows' own, if the model has none."""
         known = self.model.training.get("baseline")
@@ -65,6 +71,8 @@ class Evaluation:
             each = dict(zip(self.model.targets, starmap(_regression_scores, columns), strict=True))
             for own, under_loss in zip(each.values(), self._loss_scores(), strict=False):
                 own |= under_loss
+            for own, of_intervals in zip(each.values(), self._interval_scores, strict=False):
+                own |= of_intervals
             return facts | (each[self.model.targets[0]] if len(each) == 1 else {"targets": each})
         counts = np.bincount(self.actual)
         shares = np.pad(known, (0, len(self.unseen_labels))) if known else counts / len(self.actual)
@@ -77,6 +85,16 @@ class Evaluation:
         if len(self.labels) == 2 == np.count_nonzero(counts):
             facts["auc"] = float(roc_auc_score(self.actual, self.probabilities[:, 1]))
         return facts
+
+    @cached_property
+    def _interval_scores(self) -> list[dict[str, float]]:
+        if self.coverage is None:
+            return []
+        low, high = self.bounds(self.coverage)
+        means = np.mean([(low <= self.actual) & (self.actual <= high), high - low], axis=1)
+        return [
+            {"interval": self.coverage, "coverage": held, "width": width} for held, width in means.T.tolist()
+        ]
 
     def _loss_scores(self) -> list[dict[str, Any]]:
         """Each target's mean loss, beside that of the best constant."""

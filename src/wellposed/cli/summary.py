@@ -15,6 +15,7 @@ METRICS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "coverage": "Coverage",
     "accuracy": "Accuracy",
     "log_loss": "Log loss",
     "auc": "AUC",
@@ -119,9 +120,11 @@ def metrics(scores: Facts) -> list[tuple[str, str, str]]:
     whose = "the training" if scores.get("baseline") == "training" else "these rows' own"
 
     def text(key: str) -> str:
-        return f"{scores[key]:.1%}" if key.endswith("accuracy") else number(scores[key])
+        return f"{scores[key]:.1%}" if key.endswith(("accuracy", "coverage")) else number(scores[key])
 
     def baseline(key: str) -> str:
+        if key == "coverage":
+            return f"of {100 * scores['interval']:g}% intervals, whose mean width is {text('width')}"
         has_one = f"baseline_{key}" in scores
         return f"{text(f'baseline_{key}')} with {whose} {trivial.get(key, 'mean')} alone" if has_one else ""
 

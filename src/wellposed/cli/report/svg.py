@@ -1,54 +1,14 @@
 """A small chart in inline SVG."""
 
-import math
-from dataclasses import dataclass
 from html import escape
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wellposed.cli.report.axes import Axis
+
 _WIDTH, _HEIGHT = 460, 340
-_LEFT, _RIGHT, _TOP, _BOTTOM = 68, 442, 12, 292
-_PREFIXES = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
-
-
-@dataclass
-class Axis:
-    title: str
-    low: float
-    high: float
-    is_log: bool = False  # Then `low` and `high` are powers of ten.
-
-    @classmethod
-    def over(cls, title: str, *values: ArrayLike, is_log: bool = False) -> Self:
-        """An axis that holds the values, with a margin."""
-        joined = np.concatenate([np.ravel(value) for value in values])
-        joined = np.log10(joined) if is_log else joined
-        low, high = float(joined.min()), float(joined.max())
-        margin = max(0.04 * (high - low), 1e-9 * abs(high))
-        if high == low:
-            margin = 0.1 * abs(high) or 1.0
-        return cls(title, low - margin, high + margin, is_log)
-
-    def share(self, values: ArrayLike) -> np.ndarray:
-        return ((np.log10(values) if self.is_log else np.asarray(values)) - self.low) / (self.high - self.low)
-
-    def ticks(self) -> list[tuple[float, str]]:
-        """Round values, as shares of the axis's length, and their labels."""
-        rough = (self.high - self.low) / 6
-        power = 10.0 ** math.floor(math.log10(rough))
-        step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
-        step = max(step, 1.0) if self.is_log and self.high - self.low > 1.5 else step
-        values = [step * n for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
-        unit, prefix = next(((u, p) for u, p in _PREFIXES if step >= u), (1.0, ""))
-
-        def label(value: float) -> str:
-            if self.is_log:
-                return f"{10**value:.2g}"
-            return f"{value / unit:.10g}{prefix}" if value else "0"
-
-        return [((value - self.low) / (self.high - self.low), label(value)) for value in values]
+_LEFT, _RIGHT, _TOP, _BOTTOM = 68, 442, 22, 292
 
 
 class Chart:
@@ -67,8 +27,8 @@ class Chart:
         points = " ".join(f"{u:.1f},{v:.1f}" for u, v in self._points(x, y))
         self._marks.append(f'<polyline class="{style}" points="{points}"/>')
         if legend:
+            left, top = _LEFT + 120 * self._n_legends, _TOP - 9
             self._n_legends += 1
-            left, top = _LEFT + 14, _TOP + 18 * self._n_legends
             self._marks.append(f'<path class="{style}" d="M{left} {top - 4}h20"/>')
             self._marks.append(_text(left + 26, top, legend, "start"))
 
