@@ -15,6 +15,7 @@ from wellposed.cluster import worker
 from wellposed.cluster.engine import ShardedMatrix
 from wellposed.cluster.rows import ShardedRows
 from wellposed.kernels import Gaussian
+from wellposed.solvers import Falkon
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((30_000, 4))
@@ -65,6 +66,13 @@ def test_without_a_cluster(expected):
     lazy = da.from_array(X, (9000, 4))
     model = KernelRegressor(**SETTINGS).fit(lazy, y, da.from_array(weights, 4000))
     np.testing.assert_allclose(model.predict(lazy).compute(), expected, atol=1e-5)
+
+
+def test_an_exact_fit_takes_a_sparse_inverse_factor():
+    settings = SETTINGS | {"centers": "all", "penalty": 1e-3, "solver": Falkon(0, neighbors=24)}
+    model = KernelRegressor(**settings).fit(da.from_array(X[:500], 200), y[:500])
+    direct = KernelRegressor(**settings | {"solver": "direct"}).fit(X[:500], y[:500])
+    np.testing.assert_allclose(model.predict(X[:500]), direct.predict(X[:500]), atol=1e-5)
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])

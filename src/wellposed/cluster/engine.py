@@ -15,6 +15,7 @@ from wellposed.cluster.basis import SharedBasis
 from wellposed.cluster.rows import ShardedRows, constant
 from wellposed.data.rows import Array, Points, Rows
 from wellposed.engines.base import Basis, Engine, KernelMatrix, Link, Precision, Pullback, Symmetric
+from wellposed.engines.neighborhoods import Neighborhoods
 from wellposed.kernels import Kernel
 
 
@@ -62,6 +63,9 @@ class ClusterEngine(Engine):
         self, kernel: Kernel, Z: Points, weights: Array, *, centered: bool = False
     ) -> tuple[Symmetric, Array]:
         return self._local.gram(kernel, Z, weights, centered=centered)
+
+    def neighborhoods(self, kernel: Kernel, Z: Array) -> Neighborhoods:
+        return self._local.neighborhoods(kernel, Z)
 
     def basis_bytes(self, n_centers: int, precision: Precision) -> int:
         return self._local.basis_bytes(n_centers, precision)

@@ -10,6 +10,7 @@ import numpy as np
 from wellposed.data.columns import dots
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points, Rows, row_width, slices
+from wellposed.engines.neighborhoods import Neighborhoods
 from wellposed.kernels import Kernel
 
 Precision: TypeAlias = type[np.float32] | type[np.float64]
@@ -170,6 +171,10 @@ class Engine(ABC):
         K = self.matrix(kernel, Z, Z).dense()
         mean = weigh_gram(K, weights, centered=centered)
         return self.symmetric(K), mean
+
+    def neighborhoods(self, kernel: Kernel, Z: Array) -> Neighborhoods:
+        """For a kernel and points that pass `has_neighborhoods`. Its compiled work runs on the host."""
+        return self.host.neighborhoods(kernel, Z)
 
     @abstractmethod
     def basis_bytes(self, n_centers: int, precision: Precision) -> int:

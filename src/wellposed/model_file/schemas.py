@@ -87,7 +87,7 @@ SCHEMAS = {
     "kernel.precomputed": Schema("kernels.Precomputed"),
     # Solvers
     "solver.direct": Schema("solvers.Direct"),
-    "solver.falkon": Schema("solvers.Falkon", "preconditioner_rows"),
+    "solver.falkon": Schema("solvers.Falkon", "preconditioner_rows neighbors"),
     "solver.landweber": Schema("solvers.Landweber", "step_size"),
     "solver.chebyshev": Schema("solvers.Chebyshev", "step_size nu"),
     "solver.nesterov": Schema("solvers.Nesterov", "step_size beta"),

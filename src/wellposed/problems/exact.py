@@ -100,6 +100,24 @@ class ExactProblem(LearningProblem):
 
         return self, precondition
 
+    @property
+    def row_noise(self) -> Array:
+        """The diagonal of N = λ S⁻², for which S K S + λ is S (K + N) S."""
+        return self.typical_penalty / self.roots[:, 0] ** 2
+
+    def preconditioner_from(self, inverse: LinearMap) -> LinearMap:
+        """An approximation of (G + λ)⁻¹, from one of (K + N)⁻¹."""
+        roots = self.roots
+        constant = inverse(np.ones_like(roots)) if self.fit_intercept else roots
+
+        def precondition(R: Array) -> Array:
+            C = inverse(self.project(R) / roots)
+            if self.fit_intercept:  # The intercept takes the part that keeps the coefficients' sum at zero.
+                C -= constant * (C.sum(axis=0) / constant.sum())
+            return C / roots
+
+        return precondition
+
     def model(self, x: Array) -> Model:
         coefficients = self.roots * self.project(x) * self.scale
         return Model(self.kernel, self.centers, coefficients, self.offset - self.kernel_mean @ coefficients)

@@ -8,17 +8,32 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import row_width
 from wellposed.engines.base import ENTRY_FLOPS, Engine, Precision
+from wellposed.engines.neighborhoods import has_neighborhoods, tree_width
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.nystrom import PRECONDITIONER_ALLOWANCE, NystromProblem, shrinkage
+from wellposed.solvers.probe import Probe
 
 # Blocks of M × t numbers that an iterative solve holds at once.
 _WORKING_VECTORS = 16
+# The sparse inverse factors that are compared. Each is within this many bytes in all, or else for each row.
+_RANKS, _NEIGHBORS = (0, 64, 256, 512, 1024), (24, 48)
+_FACTOR_BYTES, _FACTOR_ROW_BYTES = 2**30, 1300
+# A solve of fewer operations than this does not repay a probe.
+_FLOPS_WORTH_A_PROBE = 5e10
+
+
+class Sizes(NamedTuple):
+    """Of FALKON's preconditioner. With neighbours, it is a sparse inverse factor and `rows` is its rank."""
+
+    rows: int
+    neighbors: int = 0
 
 
 def vector_bytes(n_centers: int, data: Dataset, copies: int = 4) -> int:
@@ -28,6 +43,11 @@ def vector_bytes(n_centers: int, data: Dataset, copies: int = 4) -> int:
 
 def nystrom_bytes(n_centers: int, data: Dataset, engine: Engine) -> int:
     return engine.basis_bytes(n_centers, np.float32) + vector_bytes(n_centers, data)
+
+
+def factor_bytes(n_rows: int, sizes: Sizes) -> int:
+    """The peak memory of a sparse inverse factor."""
+    return n_rows * (24 * sizes.neighbors + 16 * sizes.rows + 128)
 
 
 def most_centers(needed: Callable[[int], float], limit: float) -> int:
@@ -48,7 +68,7 @@ def newton_refresh_steps(problem: NystromProblem, rows: int) -> int:
 
 
 class Costs(ABC):
-    """Estimated seconds. `rows` is the number of rows in FALKON's preconditioner."""
+    """Estimated seconds."""
 
     def __init__(self, problem: LearningProblem, tol: float) -> None:
         self.problem, self.data, self.engine = problem, problem.data, problem.engine
@@ -58,18 +78,18 @@ class Costs(ABC):
     def direct(self) -> float: ...
 
     @abstractmethod
-    def falkon(self, rows: int) -> float: ...
+    def falkon(self, sizes: Sizes) -> float: ...
 
     @abstractmethod
-    def candidates(self) -> list[int]:
-        """The values of `rows` that are worth comparing."""
+    def best_sizes(self, neighbors: int | None = None) -> Sizes:
+        """Those of the fastest preconditioner, with this many neighbours if they are given."""
 
     @abstractmethod
-    def held_bytes(self, rows: int) -> int: ...
+    def held_bytes(self, sizes: Sizes) -> int: ...
 
-    @cached_property
-    def best_rows(self) -> int:
-        return min(self.candidates(), key=self.falkon)
+    @property
+    def takes_neighbors(self) -> bool:
+        return False
 
     def flops(self, count: float, precision: Precision = np.float64) -> float:
         return count * self.engine.flop_seconds(precision)
@@ -114,13 +134,13 @@ class _NystromCosts(Costs):
         flops = self.problem.basis.covariance_flops(rows, precision, allowance * self.problem.penalty.min())
         return self.flops(flops, precision) + self.passes(0.8, rows * self.size, precision)
 
-    def candidates(self) -> list[int]:
+    def best_sizes(self, neighbors: int | None = None) -> Sizes:
         # Short of all the rows, those left out cost more iterations than they save in time.
         sizes = np.geomspace(self.size / 2, max(self.size, self.n) / 2, 24).astype(int)
-        return [0, *np.unique(sizes[sizes <= self.n / 2]).tolist(), self.n]
+        return min(map(Sizes, [0, *np.unique(sizes[sizes <= self.n / 2]).tolist(), self.n]), key=self.falkon)
 
-    def falkon(self, rows: int) -> float:
-        size, precision = self.size, self.problem.precision
+    def falkon(self, sizes: Sizes) -> float:
+        rows, size, precision = sizes.rows, self.size, self.problem.precision
         per_digit = (0.5 + 2.6 * self.tails * shrinkage(size, rows, self.n)) * self.rare_row_slowdown
         iterations = self.digits * per_digit if rows < self.n else 1
         if rows == 0:  # Centres that were given or selected may be nothing like the rows.
@@ -133,32 +153,81 @@ class _NystromCosts(Costs):
             + iterations * self.triangular_solves(size)
         )
 
-    def held_bytes(self, rows: int) -> int:
+    def held_bytes(self, sizes: Sizes) -> int:
         return nystrom_bytes(self.size, self.data, self.engine)
 
 
 class _ExactCosts(Costs):
+    _probe: Probe | None = None  # Made by `best_sizes`, if the solve is long enough.
+
     def direct(self) -> float:
         if not self.engine.holds(2 * vector_bytes(self.n, self.data) + 16 * self.n**2):
             return math.inf
         flops = self.n**3 / 3 + 2 * self.n**2 * self.data.n_outputs
         return self.flops(1.2 * flops) + self.passes(1, self.n**2, np.float64)
 
-    def candidates(self) -> list[int]:
-        free = self.engine.memory - vector_bytes(self.n, self.data)
-        most = most_centers(lambda size: self.engine.basis_bytes(size, np.float64), free / 2)
-        return np.unique(np.geomspace(1, max(1, min(most, self.n)), 60).astype(int)).tolist()
+    @property
+    def takes_neighbors(self) -> bool:
+        return has_neighborhoods(self.problem.kernel, self.data.X)
 
-    def falkon(self, rows: int) -> float:
-        precision = self.problem.precision
-        # With eigenvalues that fall as 1/j², the landmarks leave a condition number of 1/(λ rows²).
-        condition = 1 + 50 / (rows**2 * max(self.problem.typical_penalty, 1e-12))
-        iterations = min(self.n, self.digits * math.sqrt(condition))
+    def best_sizes(self, neighbors: int | None = None) -> Sizes:
+        free = (self.engine.memory - vector_bytes(self.n, self.data)) / 2
+        most = most_centers(lambda size: self.engine.basis_bytes(size, np.float64), free)
+        landmarks = [
+            Sizes(rows) for rows in np.geomspace(1, max(1, min(most, self.n)), 60, dtype=int).tolist()
+        ]
+        best = min(landmarks, key=self.falkon)
+        is_quick = min(self.direct(), self.falkon(best)) < self._on_host(_FLOPS_WORTH_A_PROBE)
+        if neighbors == 0 or not self.takes_neighbors or (is_quick and neighbors is None):
+            return best
+        self._probe = Probe(self.problem)
+        best = Sizes(0, neighbors) if neighbors else min(landmarks, key=self.falkon)
+        room = (self.engine.host.memory - vector_bytes(self.n, self.data)) / 2
+        room = min(room, max(_FACTOR_BYTES, _FACTOR_ROW_BYTES * self.n))
+        for sizes in [Sizes(rank, m) for rank in _RANKS for m in ([neighbors] if neighbors else _NEIGHBORS)]:
+            # Probing takes time too, so sizes that would lose even with few iterations are passed over.
+            may_win = self._factor(sizes, 0.75 * self.digits) < self.falkon(best)
+            if may_win and factor_bytes(self.n, sizes) <= room:
+                best = min(best, sizes, key=self.falkon)
+        return best
+
+    def falkon(self, sizes: Sizes) -> float:
+        rows, neighbors = sizes
+        if neighbors:
+            assert self._probe is not None
+            return self._factor(sizes, self.digits * self._probe.with_neighbors(rows, neighbors))
+        # Unprobed, eigenvalues are taken to fall as 1/j², which leaves a condition number of 1/(λ rows²).
+        guess = math.sqrt(1 + 50 / (rows**2 * max(self.problem.typical_penalty, 1e-12)))
+        iterations = min(self.n, self.digits * (self._probe.with_landmarks(rows) if self._probe else guess))
         setup = self.flops(self.n * rows * (1.5 * rows + ENTRY_FLOPS) + 4 * rows**3)
-        products = self.passes(iterations, self.n**2 / 2, precision) + self.passes(
-            2 * iterations, self.n * rows, np.float64
-        )
+        products = self._products(iterations) + self.passes(2 * iterations, self.n * rows, np.float64)
         return setup + products + iterations * self.triangular_solves(rows)
 
-    def held_bytes(self, rows: int) -> int:
-        return vector_bytes(self.n, self.data) + self.engine.basis_bytes(rows, np.float64)
+    def _factor(self, sizes: Sizes, iterations: float) -> float:
+        """With a sparse inverse factor. The counts are operations of a matrix product, for each row."""
+        (rank, m), width, outputs = sizes, row_width(self.data.X), self.data.n_outputs
+        if (dimension := tree_width(self.problem.kernel, self.data.X)) is None:
+            search = self.n / 2 * (80 + width) + 20_000 * m
+        else:
+            search = 9000 * m * 1.5 ** max(0, dimension - 3)
+        regression = 4 * m**3 + m**2 * (80 + 4 * width) + rank * (3 * m**2 + 150 * m + 3 * rank)
+        application = 100 * m * (1 + outputs) + rank * (80 + 4 * outputs)
+        flops = self.n * (search + regression + iterations * application)
+        return self._on_host(flops) + self._products(iterations)
+
+    def _products(self, count: float) -> float:
+        return min(self.passes(count, self.n**2 / 2, self.problem.precision), count * self._product_seconds)
+
+    @cached_property
+    def _product_seconds(self) -> float:
+        problem, X = self.problem, self.problem.centers
+        return self.engine.product_seconds(problem.kernel, X, X, self.data.n_outputs, problem.precision)
+
+    def _on_host(self, flops: float) -> float:
+        return flops * self.engine.host.flop_seconds(np.float64)
+
+    def held_bytes(self, sizes: Sizes) -> int:
+        held = self.engine.basis_bytes(sizes.rows, np.float64)
+        if sizes.neighbors:
+            held = factor_bytes(self.n, sizes) if self.engine.host is self.engine else 0
+        return vector_bytes(self.n, self.data) + held

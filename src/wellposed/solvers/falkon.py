@@ -10,11 +10,13 @@ from wellposed.data.rows import Array
 from wellposed.engines.base import LinearMap
 from wellposed.parameters import check_count, given
 from wellposed.problems.base import Problem
+from wellposed.problems.exact import ExactProblem
 from wellposed.problems.learning import LearningProblem, direct_allowance
 from wellposed.solvers.base import Solver, Step, begin
-from wellposed.solvers.costs import Costs, costs_of
+from wellposed.solvers.costs import Costs, Sizes, costs_of
 from wellposed.solvers.direct import Direct
 from wellposed.solvers.krylov import Krylov
+from wellposed.solvers.sparse_inverse import sparse_inverse
 
 # Steps without a new least error, after which the recurrence is no longer trusted.
 _PATIENCE = 60
@@ -31,7 +33,8 @@ _FLOOR_GAIN, _ROUNDING_GAIN = 1.1, 0.85
 class _History:
     """What a run remembers, besides the recurrence."""
 
-    rows: float  # Those in the preconditioner.
+    rows: float  # Those in the preconditioner,
+    near_rows: float = 0  # and the neighbours of each.
     floor: float = _FIRST_FLOOR  # The least eigenvalue met in the preconditioned operator.
     checked: float = np.inf  # The error at the last true residual.
     least: float = np.inf  # The least error since then,
@@ -54,30 +57,43 @@ class Falkon(Solver):
 
     The preconditioner is built from `preconditioner_rows` rows: beside the centres for a Nyström
     problem, where 0 is the published method, and as landmarks for the exact one.
+
+    The exact problem can also regress each row on its `neighbors` nearest rows, which makes a sparse inverse
+    Cholesky factor of what the landmarks miss. That needs a built-in or composite kernel and dense rows.
+    With "auto", a probe decides, unless `preconditioner_rows` is given.
     """
 
     preconditioner_rows: int | str = "auto"
+    neighbors: int | str = "auto"
 
     preconditioned = needs_kernel = True
     is_linear = has_filter = False
 
     def check(self) -> None:
         check_count("preconditioner_rows", given(self.preconditioner_rows, 0), least=0)
+        check_count("neighbors", given(self.neighbors, 0), least=0)
 
     def prepare(self, problem: LearningProblem, tol: float) -> tuple[Solver, LearningProblem]:
-        return self._sized(costs_of(problem.with_resolvable_penalty().in_fastest_precision(), tol))
-
-    def _sized(self, costs: Costs) -> tuple["Falkon", LearningProblem]:
-        solver = Falkon(costs.best_rows) if given(self.preconditioner_rows) is None else self
-        return solver, costs.problem.replace(reserved_bytes=costs.held_bytes(int(solver.preconditioner_rows)))
+        costs = costs_of(problem.with_resolvable_penalty().in_fastest_precision(), tol)
+        rows, neighbors = (
+            given(self.preconditioner_rows),
+            given(self.neighbors) if costs.takes_neighbors else 0,
+        )
+        return _sized(costs, costs.best_sizes(neighbors) if rows is None else Sizes(rows, neighbors or 0))
 
     def iterates(self, problem: Problem, start: Step | None, tol: float) -> Iterator[Step]:
         state = start.state if start is not None and "direction" in start.state else {}
-        history = _History(given(self.preconditioner_rows, 0))
+        history = _History(given(self.preconditioner_rows, 0), given(self.neighbors, 0))
         if state:
             history = _History(*(float(state[field.name]) for field in fields(_History)))
         ahead = start is None or bool(state)
-        problem, precondition = problem.preconditioned(int(history.rows), head_start=ahead)
+        if history.near_rows and isinstance(problem, ExactProblem):
+            sizes, rng = (int(history.rows), int(history.near_rows)), problem.rng("preconditioner")
+            X, noise = problem.centers, problem.row_noise
+            inverse = sparse_inverse(problem.kernel, X, noise, *sizes, problem.engine, rng)
+            precondition = problem.preconditioner_from(inverse)
+        else:
+            problem, precondition = problem.preconditioned(int(history.rows), head_start=ahead)
         if history.raised:
             problem = problem.in_float64()
         if state:
@@ -129,7 +145,12 @@ class Fastest(Falkon):
         if (direct := costs_of(problem, tol).direct()) < _NEGLIGIBLE_SECONDS:
             return Direct(), problem
         costs = costs_of(problem.in_fastest_precision(), tol)
-        return (Direct(), problem) if direct < 1.1 * costs.falkon(costs.best_rows) else self._sized(costs)
+        sizes = costs.best_sizes()
+        return (Direct(), problem) if direct < 1.1 * costs.falkon(sizes) else _sized(costs, sizes)
+
+
+def _sized(costs: Costs, sizes: Sizes) -> tuple[Falkon, LearningProblem]:
+    return Falkon(*sizes), costs.problem.replace(reserved_bytes=costs.held_bytes(sizes))
 
 
 def _rounding_errors(problem: Problem, cg: Krylov, precondition: LinearMap) -> Array:

@@ -18,6 +18,7 @@ from wellposed.engines.cpu.multipole.costs import Estimate
 from wellposed.engines.cpu.multipole.stationary import Stationary
 from wellposed.engines.cpu.symmetric import HostSymmetric
 from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
+from wellposed.engines.neighborhoods import Neighborhoods
 from wellposed.kernels import Kernel
 from wellposed.kernels.forms import AnchoredForm, Form
 from wellposed.memory import available_memory, parse_size
@@ -109,6 +110,11 @@ class CpuEngine(Engine):
 
     def symmetric(self, matrix: Array) -> Symmetric:
         return HostSymmetric(matrix.T, self.threads, mirrored=True)
+
+    def neighborhoods(self, kernel: Kernel, Z: Array) -> Neighborhoods:
+        from wellposed.engines.cpu.local import HostNeighborhoods
+
+        return HostNeighborhoods(kernel, Z, self.threads)
 
     def basis_bytes(self, n_centers: int, precision: Precision) -> int:
         factors = (12 if precision is np.float32 else 8) * n_centers**2

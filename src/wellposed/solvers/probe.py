@@ -1,0 +1,81 @@
+"""How many iterations each preconditioner of the exact problem needs, as judged from a few rows.
+
+The constants are fitted to the cases of `python -m benchmarks.maps preconditioners`.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from wellposed.data.rows import Array
+from wellposed.problems.learning import LearningProblem
+from wellposed.solvers.sparse_inverse import NOISE_SHARES, low_rank_features, separates_noise
+
+_ROWS = 128
+_LANDMARKS = 1024
+# A regression on this many neighbours stands in for one on all the rows.
+_MANY_NEIGHBORS = 112
+# The iterations are a · (1 + b · shortfall)ᵖ. Without the noise, much of the shortfall lies below it.
+_POWER_LAW, _POWER_LAW_WITHOUT_NOISE = (0.75, 125, 0.72), (0.5, 125, 0.42)
+
+
+class Probe:
+    """Its estimates are iterations for each factor of e by which the error falls."""
+
+    def __init__(self, problem: LearningProblem) -> None:
+        self._kernel, self._engine, self._X = problem.kernel, problem.engine, problem.centers
+        n = len(self._X)
+        self._ridge = n * problem.typical_penalty
+        self._separates = separates_noise(self._kernel, self._X, self._ridge)
+        drawn = problem.rng("cost probe").choice(n, min(n, _ROWS + _LANDMARKS), replace=False)
+        self._rows, self._landmarks = self._X[drawn[:_ROWS]], self._X[drawn[-_LANDMARKS:]]
+        self._known: dict[tuple[int, int], Array] = {}
+
+    def with_landmarks(self, count: int) -> float:
+        """The square root of the condition number, 1 + σ / λ, for the largest eigenvalue σ that is left.
+
+        σ is what one more landmark would take from the variance that they miss, which falls as a power.
+        """
+        known = min(max(count, 4), len(self._missed) - 1)
+        power = math.log(self._missed[known // 3] / self._missed[known]) / math.log(3)
+        missed = self._missed[known] * (known / count) ** power
+        return math.sqrt(1 + len(self._X) * max(power, 0.2) * missed / count / self._ridge)
+
+    def with_neighbors(self, rank: int, count: int) -> float:
+        """The shortfall is the log of the variance that `count` neighbours leave, over what many would."""
+        count = min(count, 2 * _MANY_NEIGHBORS // 3)
+        shortfall = float(
+            np.log(self._variances(rank, count) / self._variances(rank, _MANY_NEIGHBORS)).mean()
+        )
+        a, b, power = _POWER_LAW_WITHOUT_NOISE if self._separates and not rank else _POWER_LAW
+        return a * (1 + b * max(shortfall, 0.0) / (1 - count / _MANY_NEIGHBORS)) ** power
+
+    @cached_property
+    def _missed(self) -> Array:
+        """The mean variance that the first 0, 1, 2, ... landmarks leave."""
+        F = low_rank_features(self._kernel, self._landmarks, self._rows, self._engine)
+        whole = self._kernel.diagonal(self._rows).mean()
+        explained = np.zeros(_LANDMARKS + 1)
+        explained[1 : F.shape[1] + 1] = np.mean(F**2, axis=0)
+        return np.maximum(whole - explained.cumsum(), 1e-14 * whole)
+
+    @cached_property
+    def _neighbors(self) -> tuple[Array, Array]:
+        """The points that are near a probed row, and each row's among them. The row itself is left out."""
+        near = self._engine.neighborhoods(self._kernel, self._X).nearest(self._rows, _MANY_NEIGHBORS + 1)
+        numbers, places = np.unique(near[:, 1:], return_inverse=True)
+        return self._X[numbers], np.where(near[:, 1:] < 0, -1, places)
+
+    def _variances(self, rank: int, count: int) -> Array:
+        if (rank, count) not in self._known:
+            (points, near), features = self._neighbors, None
+            if rank:
+                both = np.vstack([self._rows, points])
+                F = low_rank_features(self._kernel, self._landmarks[-rank:], both, self._engine)
+                features = (F[: len(near)], F[len(near) :])
+            ridge = self._ridge * (NOISE_SHARES[0] if self._separates and not rank else 1.0)
+            around, noise = self._engine.neighborhoods(self._kernel, points), np.full(near.shape, ridge)
+            variances = around.regress(self._rows, near[:, :count], noise[:, :count], features)[1]
+            self._known[rank, count] = variances + ridge
+        return self._known[rank, count]
