@@ -12,7 +12,7 @@ LAYERS = [
     {"cli", "plots"},
     {"tables", "diagnostics"},
     {"estimators", "inverse", "operators", "centers"},
-    {"model_file"},
+    {"model_file", "priors"},
     {"encoding", "selection"},
     {"uncertainty"},
     {"fitting"},

@@ -35,7 +35,7 @@ _MODULES = {
     "mmd_test": "estimators.two_sample",
     "solve": "inverse",
 }
-_SUBMODULES = ("centers", "diagnostics", "kernels", "operators", "plots", "solvers")
+_SUBMODULES = ("centers", "diagnostics", "kernels", "operators", "plots", "priors", "solvers")
 
 
 def __getattr__(name: str) -> Any:

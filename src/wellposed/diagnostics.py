@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from wellposed.data.rows import Array, as_points
 from wellposed.inverse.data import numbers, refuse_masked
 from wellposed.inverse.filters import fitted_shares
-from wellposed.inverse.matrices import as_operator, as_real, select_rows
+from wellposed.inverse.matrices import as_operator, as_real, weigh_rows
 from wellposed.kernels import Kernel
 from wellposed.parameters import check_count, check_positive
 from wellposed.problems.base import Eigensystem
@@ -42,7 +42,7 @@ def spectrum(A: Any, g: ArrayLike | None = None) -> Spectrum:
     if g is None:
         return Spectrum(operator.svd[1] ** 2)
     data, known = _columns("g", g, np.shape(A)[0])
-    operator, data = select_rows(operator, as_real(data) if operator.complex_sides[0] else data, known)
+    operator, data = weigh_rows(operator, as_real(data) if operator.complex_sides[0] else data, known)
     U, s, _ = operator.svd
     return Spectrum(s**2, np.linalg.norm(U.T @ data, axis=1))
 

@@ -1,4 +1,4 @@
-"""What users pass as g and `start`: checked, and split by the rows that are not masked."""
+"""The arrays that users pass: checked, and split by how they weigh the rows."""
 
 from collections import defaultdict
 from typing import Any
@@ -30,11 +30,13 @@ def refuse_masked(name: str, values: Any) -> None:
         )
 
 
-def column_groups(known: Array) -> list[Array]:
-    """The columns that have the same known rows."""
+def column_groups(weights: Array) -> list[Array]:
+    """The columns that have the same weights."""
     groups = defaultdict(list)
-    for j, rows in enumerate(known.T):
-        if not rows.any():
-            raise ValueError(f"Column {j} of g is all masked, which leaves nothing to solve for.")
-        groups[rows.tobytes()].append(j)
+    for j, column in enumerate(weights.T):
+        if not column.any():
+            raise ValueError(
+                f"Column {j} of g is all masked or weighted zero, which leaves nothing to solve for."
+            )
+        groups[column.tobytes()].append(j)
     return [np.array(group) for group in groups.values()]

@@ -21,17 +21,21 @@ _ENTRIES_PER_THREAD = 2**18
 _CACHED_ENTRIES = 2**23
 
 
-def as_operator(A: Any, *, complex_data: bool = False, n_jobs: int | None = None) -> Operator:
+def as_operator(
+    A: Any, *, complex_data: bool = False, n_jobs: int | None = None, name: str = "A"
+) -> Operator:
     """A complex problem becomes a real one of twice the size, with real and imaginary parts in turn."""
+    if isinstance(A, Operator):
+        return A
     if not (sparse.issparse(A) or hasattr(A, "matvec")):
-        refuse_masked("A", A)
+        refuse_masked(name, A)
         A = np.asarray(A)
     if len(A.shape) != 2 or 0 in A.shape:
-        raise ValueError(f"A has shape {A.shape}, but must have some rows and columns.")
+        raise ValueError(f"{name} has shape {A.shape}, but must have some rows and columns.")
     if hasattr(A, "matvec"):
-        return _Functions(aslinearoperator(A), complex_data)
+        return _Functions(aslinearoperator(A), complex_data, name)
     if A.dtype.kind not in "biufc":
-        raise ValueError(f"A holds {A.dtype}, but must hold numbers.")
+        raise ValueError(f"{name} holds {A.dtype}, but must hold numbers.")
     if is_complex := complex_data or A.dtype.kind == "c":
         kron = sparse.kron if sparse.issparse(A) else np.kron
         A = kron(A.real, np.eye(2)) + kron(A.imag, np.array([[0.0, -1.0], [1.0, 0.0]]))
@@ -47,12 +51,15 @@ def as_operator(A: Any, *, complex_data: bool = False, n_jobs: int | None = None
     return operator
 
 
-def select_rows(operator: Operator, g: Array, known: Array) -> tuple[Operator, Array]:
-    """A and g without the rows that are not `known`. A complex row has one entry there."""
-    if known.all():
+def weigh_rows(operator: Operator, g: Array, weights: Array) -> tuple[Operator, Array]:
+    """A and g with each row times the root of its weight, and without the rows of weight zero.
+
+    A complex row has one weight.
+    """
+    if np.all(weights == 1):
         return operator, g
-    rows = np.flatnonzero(np.repeat(known, 1 + operator.complex_sides[0]))
-    return _SomeRows(operator, rows), g[rows]
+    weighted = _Weighted(operator, np.repeat(np.sqrt(weights, dtype=float), 1 + operator.complex_sides[0]))
+    return weighted, weighted.scale(g)
 
 
 def as_real(U: Array) -> Array:
@@ -141,30 +148,35 @@ class _Sparse(_Threaded):
         return total
 
 
-class _SomeRows(Operator):
-    """Some rows of an operator, which is not copied."""
+class _Weighted(Operator):
+    """An operator's rows times some factors, without those whose factor is zero. Nothing is copied."""
 
-    def __init__(self, whole: Operator, rows: Array) -> None:
-        self._whole, self._rows, self.shape = whole, rows, (len(rows), whole.shape[1])
+    def __init__(self, whole: Operator, factors: Array) -> None:
+        self._whole, self._rows = whole, slice(None) if factors.all() else np.flatnonzero(factors)
+        self._factors = factors[self._rows]
+        self.shape = len(self._factors), whole.shape[1]
         self.entries, self.complex_sides = whole.entries, whole.complex_sides
 
+    def scale(self, U: Array) -> Array:
+        return (U[self._rows].T * self._factors).T
+
     def forward(self, V: Array) -> Array:
-        return self._whole.forward(V)[self._rows]
+        return self.scale(self._whole.forward(V))
 
     def adjoint(self, U: Array) -> Array:
         padded = np.zeros((self._whole.shape[0], *U.shape[1:]))
-        padded[self._rows] = U
+        padded[self._rows] = (U.T * self._factors).T
         return self._whole.adjoint(padded)
 
     def rows(self) -> Points:
-        return self._whole.rows()[self._rows]
+        return sparse.diags_array(self._factors) @ self._whole.rows()[self._rows]
 
 
 class _Functions(Operator):
     """A LinearOperator. It is given one flat vector at a time, which is all that most are written for."""
 
-    def __init__(self, A: LinearOperator, complex_data: bool) -> None:
-        self._A, self._takes_complex = A, np.dtype(A.dtype).kind == "c"
+    def __init__(self, A: LinearOperator, complex_data: bool, name: str) -> None:
+        self._A, self._name, self._takes_complex = A, name, np.dtype(A.dtype).kind == "c"
         rng = np.random.default_rng(0)
         if complex_data and not self._takes_complex:  # The dtype may be that of real unknowns.
             self._takes_complex = np.iscomplexobj(A.matvec(rng.uniform(-2, 2, A.shape[1])))
@@ -179,7 +191,7 @@ class _Functions(Operator):
             self._scratch = {size: np.empty(size) for size in self.shape}
             self._check_adjoint(rng)
         except NotImplementedError as error:
-            raise ValueError("A has no adjoint. Give the LinearOperator an rmatvec.") from error
+            raise ValueError(f"{name} has no adjoint. Give the LinearOperator an rmatvec.") from error
 
     def forward(self, V: Array) -> Array:
         return self._each(self._matvec, V, self.shape[0])
@@ -224,7 +236,9 @@ class _Functions(Operator):
         if to_complex:
             return as_real(image)
         if not from_complex and np.iscomplexobj(image):
-            raise ValueError("A gives complex values, but its dtype is real. Give it dtype=complex.")
+            raise ValueError(
+                f"{self._name} gives complex values, but its dtype is real. Give it dtype=complex."
+            )
         return np.asarray(image.real, dtype=float)
 
     def _check_adjoint(self, rng: np.random.Generator) -> None:
@@ -235,6 +249,6 @@ class _Functions(Operator):
         # Either product is about as large as ‖A v‖.
         if abs(left - right) > tolerance * (squares(image)[0] ** 0.5 + squares(pulled)[0] ** 0.5):
             raise ValueError(
-                f"A's rmatvec is not the adjoint of its matvec: for random u and v, ⟨A v, u⟩ = {left:.6g} "
-                f"but ⟨v, A* u⟩ = {right:.6g}."
+                f"{self._name}'s rmatvec is not the adjoint of its matvec: for random u and v, "
+                f"⟨A v, u⟩ = {left:.6g} but ⟨v, A* u⟩ = {right:.6g}."
             )

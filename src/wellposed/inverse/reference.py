@@ -4,9 +4,10 @@ It comes from the SVD if that is cheap. Otherwise conjugate gradients give Gauss
 one from g, for the data's energy at each singular value, and one from random signs, for their number.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def estimate(problem: LinearProblem, tol: float | None, verbose: bool | None, *,
     if for_rule and problem.operator.svd_cost <= _CHEAP_SVD and problem.rhs.any():
         return by_svd(problem)
     watch = _Quadratures(problem, tol, for_rule)
-    result = watch.run(verbose)
+    result = watch.run(verbose=verbose)
     if not watch.settled.all() and watch.needs_svd(result):
         return by_svd(problem)
     if for_rule or watch.ill_conditioned:
@@ -81,11 +82,11 @@ def estimate(problem: LinearProblem, tol: float | None, verbose: bool | None, *,
     return Reference(solution, watch.variance, watch.swamped, result)
 
 
-def least_squares(problem: LinearProblem, verbose: bool | None) -> Result:
+def least_squares(problem: LinearProblem, verbose: bool | None, callback: Callable[[Array], None]) -> Result:
     """By conjugate gradients, or by the SVD where they are slow to reach its accuracy."""
     watch = _Recurrence(problem, None)
-    result = watch.run(verbose)
-    return run(Direct(), problem) if watch.needs_svd(result) else result
+    result = watch.run(verbose=verbose, callback=callback)
+    return run(Direct(), problem, callback=callback) if watch.needs_svd(result) else result
 
 
 def _is_well_posed_kind(problem: LinearProblem, counts: Counts) -> bool:
@@ -118,8 +119,8 @@ class _Recurrence(Watch):
         self.ill_conditioned, self._solved = False, False
         self._tol, self._check_at = tol, _FIRST_CHECK
 
-    def run(self, verbose: bool | None) -> Result:
-        result = run(ConjugateGradient(), self.problem, tol=0.0, watch=self, counted=True, verbose=verbose)
+    def run(self, **options: Any) -> Result:
+        result = run(ConjugateGradient(), self.problem, tol=0.0, watch=self, counted=True, **options)
         if result.error <= (_TOL if self._tol is None else self._tol):
             result.status = Status.CONVERGED
         return result

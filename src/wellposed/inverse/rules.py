@@ -19,6 +19,7 @@ RULES = ("discrepancy", "gcv", "lcurve")
 # A rule is overruled if its expected squared error is this many times the least on the path.
 # benchmarks/ill_posed.py checks it.
 TOLERATED_RISK = 2.0
+NOISE_OUT_OF_REACH = "No penalty brings the residual down to the noise. Check that noise_level is ‖noise‖."
 _PER_DECADE = 20
 _LEAST_GAIN = 1e-3
 
@@ -34,6 +35,12 @@ def cross_validation(misfit: Array, freedom: Array, n_rows: int) -> Array:
     # It is erratic for a fit that nearly interpolates, where both the misfit and its divisor vanish.
     spare = 1 - freedom / n_rows
     return np.where(spare > 0.02, misfit / np.maximum(spare, 0.02) ** 2, np.inf)
+
+
+def trace_probes(problem: LinearProblem) -> Array:
+    """Columns z of random signs, for which zᵀ H z estimates the trace of H. Few rows need several."""
+    m = len(problem.g)
+    return problem.rng("trace").choice([-1.0, 1.0], (m, int(np.clip(4096 // m, 1, 8))))
 
 
 def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: str, target: Array) -> Choice:
@@ -85,8 +92,7 @@ def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: st
         ):
             chosen[j] = safest
     if status == Status.STALLED:
-        message = "No penalty brings the residual down to the noise. Check that noise_level is ‖noise‖."
-        warn(message, ConvergenceWarning)
+        warn(NOISE_OUT_OF_REACH, ConvergenceWarning)
     path = Path("penalty", penalties, misfit.mean(1) / m, scores.mean(1) / m, np.sqrt(norms.sum(1)))
     return Choice(chosen, status, path)
 
@@ -139,9 +145,8 @@ def cross_validation_watch(problem: LinearProblem, solver: Solver, max_iter: int
     The degrees of freedom are the trace of ∂(A f)/∂g, which random nudges estimate even for CG.
     """
     (m, k), operator = problem.g.shape, problem.operator
-    count = int(np.clip(4096 // m, 1, 8))
-    signs = problem.rng("trace").choice([-1.0, 1.0], (m, count))
-    scales = problem.energy
+    signs, scales = trace_probes(problem), problem.energy
+    count = signs.shape[1]
     if adaptive := not solver.is_linear:
         # CG is not linear in g. Smaller nudges than the noise measure its rounding, larger ones another run.
         pilot = corner_watch(problem, solver.patience)

@@ -60,6 +60,18 @@ class Operator(ABC):
             "Pass a dense or sparse matrix, or use ConjugateGradient."
         )
 
+    @cached_property
+    def gain(self) -> float:
+        """About ‖A‖², from three steps of the power method. It is 1 for an A that is zero."""
+        v = np.random.default_rng(0).uniform(-1, 2, (self.shape[1], 1))
+        for _ in range(3):
+            v = self.adjoint(self.forward(v / (math.sqrt(squares(v)[0]) or 1.0)))
+        return math.sqrt(squares(v)[0]) or 1.0
+
+    def preconditioner(self, weight: float) -> "Operator | None":
+        """An M for which M* (I + weight · A*A) M is near the identity, if one is known and worth its cost."""
+        return None
+
     @property
     def svd_cost(self) -> int:
         """In proportion to the time of the SVD."""
@@ -107,6 +119,9 @@ class LinearProblem(Problem):
 
     def with_penalty(self, penalty: ArrayLike) -> "LinearProblem":
         return LinearProblem(self.operator, self.g, penalty, self.seed, self.is_residual)
+
+    def with_system(self, operator: Operator, g: Array) -> "LinearProblem":
+        return LinearProblem(operator, g, self.penalty, self.seed, self.is_residual)
 
     @property
     def units(self) -> Array:

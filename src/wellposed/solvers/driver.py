@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -54,12 +55,14 @@ def iterate(
     enough: float = 0.0,
     deadline: float = math.inf,
     journal: Journal | None = None,
+    callback: Callable[[np.ndarray], None] | None = None,
     verbose: bool | int | None = None,
 ) -> tuple[P, Result]:
     """Iterate until the error is within `tol`, `watch` has finished or `deadline` has passed.
 
     `counted` says that iterate `max_iter` is the answer wanted, so that reaching it is no failure.
-    Nor is a stall at an error below `enough`. Returns the problem as the solver left it, and the result.
+    Nor is a stall at an error below `enough`. `callback` sees each iterate.
+    Returns the problem as the solver left it, and the result.
     """
     tol = DEFAULT_TOL if tol is None else tol
     max_iter = solver.default_max_iter if max_iter is None else max_iter
@@ -79,6 +82,8 @@ def iterate(
                 )
             if watch is not None:
                 watch.observe(n_iter, step)
+            if callback is not None:
+                callback(step.solution)
             if journal is not None:
                 journal.save(_snapshot(n_iter, step, watch) | {"layout": problem.layout})
             if report is not None:
