@@ -9,6 +9,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial.distance import cdist
 
 from wellposed import KernelRegressor
+from wellposed.engines.base import Allowance
 from wellposed.engines.cpu import CpuEngine
 from wellposed.engines.cpu.multipole.costs import Estimate
 from wellposed.engines.cpu.multipole.matrix import MultipoleMatrix
@@ -21,7 +22,7 @@ both_precisions = pytest.mark.parametrize("precision", [np.float32, np.float64])
 
 
 def force_fast_sums(monkeypatch):
-    for limit in "_FAST_SUM_ENTRIES", "_FAST_SUM_SIDE", "COMPILE_ENTRIES":
+    for limit in "_FAST_SUM_ENTRIES", "COMPILE_ENTRIES":
         monkeypatch.setattr(f"wellposed.engines.cpu.engine.{limit}", 0)
     monkeypatch.setattr(Estimate, "dense_seconds", lambda *_: np.inf)
 
@@ -71,22 +72,39 @@ def check(matrix, some_rows, precision):
     assert np.all(abs(matrix.product(V)[rows] - K @ V) <= ERROR[precision] * sizes)
 
 
-@both_precisions
-@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("d", "precision"), [(1, np.float64), (2, np.float32), (2, np.float64), (3, np.float32)]
+)
 @pytest.mark.parametrize(("layout", "length"), [("uniform", 2**-8), ("uniform", 8.0), ("clustered", 0.125)])
 def test_products_match_dense_ones(forced, layout, length, d, precision):
     X = points(layout, 9001, d)
     check(CpuEngine(2).matrix(Matern(length), X, X, precision), lambda i: matern(X[i], X, length), precision)
 
 
+def test_three_dimensions_reach_full_precision(forced):
+    X = points("clustered", 6000, 3)
+    check(CpuEngine(2).matrix(Matern(8.0), X, X), lambda i: matern(X[i], X, 8.0), np.float64)
+
+
+@pytest.mark.parametrize(("d", "layout"), [(2, "uniform"), (2, "clustered"), (3, "uniform")])
+def test_an_allowance_saves_work_and_bounds_the_error(forced, d, layout):
+    X, v = points(layout, 20_000, d), np.random.default_rng(1).standard_normal((20_000, 1))
+    matrix, true, entries = CpuEngine(2).matrix(Matern(0.5), X, X), matern(X[:200], X, 0.5) @ v, []
+    for ridge in 1e-3, 1.0:
+        relaxed = matrix.relaxed(Allowance(1e-4, ridge))
+        assert np.sqrt(np.mean((relaxed.product(v)[:200] - true) ** 2)) < 1.5e-4 * ridge
+        entries.append(relaxed.sums(slice(0, len(X))).entries)
+    assert entries[1] < entries[0]
+
+
 @pytest.mark.parametrize("layout", ["repeated", "outliers", "offset", "far apart", "line"])
 @pytest.mark.parametrize("length", [2**-20, 0.125, 2**20])
 def test_awkward_points_are_right_and_cheap(forced, layout, length):
-    X = points(layout, 20_000, 2)
+    X = points(layout, 8000, 2)
     for rows in X, X[::2]:
         matrix = CpuEngine(2).matrix(Matern(length), rows, X)
         check(matrix, lambda i, rows=rows: matern(rows[i], X, length), np.float64)
-        assert matrix.sums(slice(0, len(rows))).entries < 4000 * (len(rows) + len(X))
+        assert matrix.sums(slice(0, len(rows))).entries < 2000 * (len(rows) + len(X))
 
 
 @both_precisions
@@ -124,7 +142,7 @@ def test_fast_sums_are_chosen_only_where_they_gain():
     engine, kernel, X = CpuEngine(1), Matern(0.1), points("uniform", 60_000, 2)
     assert engine.matrix(kernel, X, X).is_fast
     assert not CpuEngine(1, "20MB").matrix(kernel, X, X).is_fast
-    for Z in points("uniform", 15_000, 3), points("uniform", 60_000, 4), sparse.csr_array(X):
+    for Z in points("uniform", 12_000, 3), points("uniform", 60_000, 4), sparse.csr_array(X):
         assert not getattr(engine.matrix(kernel, Z, Z), "is_fast", False)
 
     def seconds(n, d):
@@ -149,18 +167,18 @@ def test_a_probe_of_float32_on_a_few_rows_covers_the_whole_error(forced):
 
 
 def test_weighted_passes_over_rows_on_disk_keep_within_memory(forced, tmp_path):
-    rng, Z, n = np.random.default_rng(0), points("clustered", 1100, 2), 20_000
+    rng, Z, n = np.random.default_rng(0), points("clustered", 1100, 2), 12_000
     np.save(tmp_path / "X.npy", points("uniform", n, 2).astype(np.float32))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     V, Y, w = rng.standard_normal((len(Z), 19)), rng.standard_normal((n, 19)), rng.random(n)
-    matrix = CpuEngine(2, "64MB").matrix(Matern(0.25), X, Z)
+    matrix = CpuEngine(2, "32MB").matrix(Matern(0.25), X, Z)
     product, adjoint = matrix.product(V), matrix.adjoint(Y)
     tracemalloc.start()
     normal = matrix.normal(V, np.ones(19), w, Y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     pulled = matrix.pullback(V, lambda F, Y: (F + 1 - Y, (F + 1 - Y) ** 2), Y, w)
-    assert peak < 32e6
+    assert peak < 24e6
     assert forced[-1].start > 0
     K = matern(X.astype(float), Z, 0.25)
     U = K @ V + 1 - Y

@@ -20,4 +20,5 @@ from wellposed.engines.cpu import CpuEngine
 @pytest.fixture
 def engine(monkeypatch):
     force_fast_sums(monkeypatch)
+    monkeypatch.setattr("wellposed.engines.cpu.engine._FAST_SUM_SIDE", 0)
     return CpuEngine(2)

@@ -14,7 +14,17 @@ from wellposed.cluster import worker
 from wellposed.cluster.basis import SharedBasis
 from wellposed.cluster.rows import ShardedRows, constant
 from wellposed.data.rows import Array, Points, Rows
-from wellposed.engines.base import Basis, Engine, KernelMatrix, Link, Precision, Pullback, Symmetric
+from wellposed.engines.base import (
+    NO_ALLOWANCE,
+    Allowance,
+    Basis,
+    Engine,
+    KernelMatrix,
+    Link,
+    Precision,
+    Pullback,
+    Symmetric,
+)
 from wellposed.engines.neighborhoods import Neighborhoods
 from wellposed.kernels import Kernel
 
@@ -77,11 +87,17 @@ class ClusterEngine(Engine):
         return self._local.entry_seconds(n_features, n_outputs, precision)
 
     def product_seconds(
-        self, kernel: Kernel, X: Rows, Z: Points, n_outputs: int, precision: Precision
+        self,
+        kernel: Kernel,
+        X: Rows,
+        Z: Points,
+        n_outputs: int,
+        precision: Precision,
+        allowance: Allowance = NO_ALLOWANCE,
     ) -> float:
         if isinstance(X, ShardedRows):
             return super().product_seconds(kernel, X, Z, n_outputs, precision)
-        return self._local.product_seconds(kernel, X, Z, n_outputs, precision)
+        return self._local.product_seconds(kernel, X, Z, n_outputs, precision, allowance)
 
     def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
         return self._local.gains_from_float32(kernel, Z)

@@ -30,6 +30,19 @@ class Pullback(NamedTuple):
     loss: Array  # Σ wᵢ lossᵢ, for each column of losses
 
 
+class Allowance(NamedTuple):
+    """An error in K V that does no harm: `share` of the size of `ridge` V.
+
+    A solve of K + ridge I can bear that, if it seeks a relative error some way above `share`.
+    """
+
+    share: float = 0.0
+    ridge: float = 0.0
+
+
+NO_ALLOWANCE = Allowance()
+
+
 class KernelMatrix(ABC):
     """The n × M matrix K of k(x, z) for rows x and centres z, applied to blocks of columns.
 
@@ -61,6 +74,10 @@ class KernelMatrix(ABC):
         U, losses = link(self.product(V), np.asarray(targets[:], dtype=float))
         w = 1.0 if weights is None else np.asarray(weights[:], dtype=float)[:, None]
         return Pullback(self.adjoint(w * U), (w * U).sum(axis=0), (w * losses).sum(axis=0))
+
+    def relaxed(self, allowance: Allowance) -> "KernelMatrix":
+        """The same K. Its products may use the allowance, if that saves time."""
+        return self
 
 
 class Symmetric(ABC):
@@ -189,7 +206,13 @@ class Engine(ABC):
         """The time that a normal product takes for each entry of K. Zero features: K is cached."""
 
     def product_seconds(
-        self, kernel: Kernel, X: Rows, Z: Points, n_outputs: int, precision: Precision
+        self,
+        kernel: Kernel,
+        X: Rows,
+        Z: Points,
+        n_outputs: int,
+        precision: Precision,
+        allowance: Allowance = NO_ALLOWANCE,
     ) -> float:
         """The time of one of many products K V. It may grow more slowly than K's entries do."""
         return X.shape[0] * Z.shape[0] * self.entry_seconds(row_width(Z), n_outputs, precision)

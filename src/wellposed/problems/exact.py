@@ -7,7 +7,7 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
-from wellposed.engines.base import KernelMatrix, LinearMap, Precision, Symmetric, weigh_gram
+from wellposed.engines.base import Allowance, KernelMatrix, LinearMap, Precision, Symmetric, weigh_gram
 from wellposed.problems.base import Eigensystem
 from wellposed.problems.features import FeatureMap
 from wellposed.problems.learning import LearningProblem
@@ -127,7 +127,25 @@ class ExactProblem(LearningProblem):
         return None if coefficients is None else coefficients / (self.roots * self.scale)
 
     def _new_matrix(self, precision: Precision, cache_bytes: int) -> KernelMatrix:
-        return self.engine.matrix(self.kernel, self.centers, self.centers, precision, cache_bytes=cache_bytes)
+        K = self.engine.matrix(self.kernel, self.centers, self.centers, precision, cache_bytes=cache_bytes)
+        return K.relaxed(self._allowance_in_kernel)
+
+    @property
+    def _allowance_in_kernel(self) -> Allowance:
+        """S K S + λ is S (K + λ S⁻²) S, so the heaviest row has the least ridge."""
+        return Allowance(self.allowance, self.penalty.min() / self.roots.max() ** 2)
+
+    def product_seconds(self, precision: Precision) -> float:
+        Z, n_outputs = self.centers, self.data.n_outputs
+        return self.engine.product_seconds(self.kernel, Z, Z, n_outputs, precision, self._allowance_in_kernel)
+
+    def in_fastest_precision(self, ignored: float = 0.0) -> Self:
+        """Fast sums that use the allowance may be as fast in float64, and then need no refinement."""
+        if self.policy.insists_on_float32 or self.product_seconds(np.float32) < self.product_seconds(
+            np.float64
+        ):
+            return super().in_fastest_precision(ignored)
+        return self
 
     def _probe(self) -> Dataset:
         return self.data.sample(_PROBE_ROWS, self.rng("probe")).in_memory()

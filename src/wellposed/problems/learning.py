@@ -21,7 +21,7 @@ from wellposed.problems.precision import CHECKED, PrecisionPolicy
 
 
 def direct_allowance(tol: float | None) -> float:
-    """The rounding error that a direct solve may leave in G, as a share of the penalty.
+    """The rounding error that a solve may leave in G, as a share of the penalty.
 
     It bounds the solution's error in the units of `tol`. None asks for all the digits.
     """

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from wellposed.data.rows import Array, Points, Rows, blocks, row_width, slices
-from wellposed.engines.base import Engine, Precision
+from wellposed.engines.base import NO_ALLOWANCE, Allowance, Engine, Precision
 from wellposed.kernels import Kernel
 from wellposed.kernels.forms import AnchoredForm, Form
 from wellposed.problems.precision import CHECKED, PrecisionPolicy
@@ -17,6 +17,7 @@ _TINY_WORK = 2**21
 _LARGE_WORK = 2**31
 _PROBE_ROWS = 256
 _PREPARED_VALUES = 2**24
+_EXACT: tuple[Precision, Allowance] = (np.float64, NO_ALLOWANCE)
 
 
 @dataclass(eq=False)
@@ -33,8 +34,8 @@ class Model:
         if work <= _TINY_WORK and self._anchored:
             return self._anchored.evaluate(X[:]) @ self.coefficients + self.intercept
         worth_probing = policy.allows_float32 and work > _LARGE_WORK and X.shape[0] > 16 * _PROBE_ROWS
-        fast = worth_probing and self._float32_suffices(X, engine, policy.prediction_tolerance)
-        predictions = self._product(X, engine, np.float32 if fast else np.float64)
+        arithmetic = self._cheapest(X, engine, policy.prediction_tolerance) if worth_probing else _EXACT
+        predictions = self._product(X, engine, *arithmetic)
         predictions += self.intercept
         return predictions
 
@@ -52,29 +53,47 @@ class Model:
     def _anchored(self) -> AnchoredForm | None:
         return AnchoredForm(Form(self.kernel.trace), self.centers) if self.kernel.has_formula else None
 
-    def _product(self, X: Rows, engine: Engine, precision: Precision) -> Array:
+    def _product(
+        self, X: Rows, engine: Engine, precision: Precision, allowance: Allowance = NO_ALLOWANCE
+    ) -> Array:
         scale = np.ldexp(1.0, np.frexp(abs(self.coefficients).max(axis=0))[1])
-        product = multiply(engine, self.kernel, X, self.centers, self.coefficients / scale, precision)
+        product = multiply(
+            engine, self.kernel, X, self.centers, self.coefficients / scale, precision, allowance
+        )
         product *= scale
         return product
 
-    def _float32_suffices(self, X: Rows, engine: Engine, tolerance: float) -> bool:
+    def _cheapest(self, X: Rows, engine: Engine, tolerance: float) -> tuple[Precision, Allowance]:
+        """The arithmetic that moves no prediction by more than this share of their spread."""
         if not self.kernel.suits_float32(self.centers):
-            return False
+            return _EXACT
         if any(term.statistic == "dot" for term in Form(self.kernel.trace).terms):
-            return False  # A dot product has no bound, so that a few rows say nothing of the others.
+            return _EXACT  # A dot product has no bound, so that a few rows say nothing of the others.
         engine.expect(X.shape[0] * len(self.coefficients))
         probe = X[np.arange(_PROBE_ROWS) * X.shape[0] // _PROBE_ROWS]
         rough, exact = (self._product(probe, engine, precision) for precision in (np.float32, np.float64))
-        return bool(np.all(abs(rough - exact).max(axis=0) <= tolerance * exact.std(axis=0)))
+        spread, largest = exact.std(axis=0), abs(self.coefficients).max(axis=0)
+        suffices = np.all(abs(rough - exact).max(axis=0) <= tolerance * spread)
+        ridge = np.min(spread / np.where(largest > 0, largest, 1.0))
+        return np.float32 if suffices else np.float64, Allowance(tolerance / 3, ridge)
 
 
-def multiply(engine: Engine, kernel: Kernel, X: Rows, Z: Points, V: Array, precision: Precision) -> Array:
+def multiply(
+    engine: Engine,
+    kernel: Kernel,
+    X: Rows,
+    Z: Points,
+    V: Array,
+    precision: Precision,
+    allowance: Allowance = NO_ALLOWANCE,
+) -> Array:
     """K V, once. Many wide centres are taken in parts, because preparing them makes several copies."""
     first, *others = slices(Z.shape[0], 1 + _PREPARED_VALUES // row_width(Z))
-    product = engine.matrix(kernel, X, Z[first] if others else Z, precision).product(V[first])
+    product = (
+        engine.matrix(kernel, X, Z[first] if others else Z, precision).relaxed(allowance).product(V[first])
+    )
     for part in others:
-        product += engine.matrix(kernel, X, Z[part], precision).product(V[part])
+        product += engine.matrix(kernel, X, Z[part], precision).relaxed(allowance).product(V[part])
     return product
 
 

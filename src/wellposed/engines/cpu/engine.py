@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from wellposed.data.rows import Array, Points, Rows
-from wellposed.engines.base import Basis, Engine, Precision, Symmetric
+from wellposed.engines.base import NO_ALLOWANCE, Allowance, Basis, Engine, Precision, Symmetric
 from wellposed.engines.cpu.basis import HostBasis
 from wellposed.engines.cpu.covariance import FEATURE_ROWS
 from wellposed.engines.cpu.linear import LinearMatrix
@@ -93,11 +93,17 @@ class CpuEngine(Engine):
         return Estimate(self, stationary, X, Z, precision) if stationary else None
 
     def product_seconds(
-        self, kernel: Kernel, X: Rows, Z: Points, n_outputs: int, precision: Precision
+        self,
+        kernel: Kernel,
+        X: Rows,
+        Z: Points,
+        n_outputs: int,
+        precision: Precision,
+        allowance: Allowance = NO_ALLOWANCE,
     ) -> float:
         dense = super().product_seconds(kernel, X, Z, n_outputs, precision) / (2 if X is Z else 1)
         estimate = self._fast_sums(kernel, X, Z, precision)
-        return min(dense, estimate.product_seconds(n_outputs)) if estimate else dense
+        return min(dense, estimate.relaxed(allowance).product_seconds(n_outputs)) if estimate else dense
 
     def gains_from_float32(self, kernel: Kernel, Z: Points) -> bool:
         return not _is_factored(kernel, Z)

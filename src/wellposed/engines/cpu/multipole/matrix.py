@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from wellposed.data.rows import Array, slices
+from wellposed.engines.base import Allowance
 from wellposed.engines.cpu.fused import FusedMatrix, Packing
 from wellposed.engines.cpu.matrix import Multiplier
-from wellposed.engines.cpu.multipole.costs import TOLERANCE, Estimate
+from wellposed.engines.cpu.multipole.costs import Estimate
 from wellposed.engines.cpu.multipole.sums import FastSums
 from wellposed.engines.cpu.threads import Threads, Value
 
@@ -22,8 +23,13 @@ _TRIAL_SHARE = 0.15
 class MultipoleMatrix(FusedMatrix):
     def __init__(self, estimate: Estimate, packing: Packing, threads: Threads, cache_bytes: int) -> None:
         super().__init__(estimate.X, packing, threads, cache_bytes, symmetric=estimate.X is estimate.Z)
-        self._estimate, self._is_reused = estimate, cache_bytes > 0
+        self._estimate, self._cache_bytes = estimate, cache_bytes
         self._latest: tuple[slice, FastSums] | None = None
+
+    def relaxed(self, allowance: Allowance) -> "MultipoleMatrix":
+        return MultipoleMatrix(
+            self._estimate.relaxed(allowance), self.packing, self.threads, self._cache_bytes
+        )
 
     @cached_property
     def is_fast(self) -> bool:
@@ -32,7 +38,7 @@ class MultipoleMatrix(FusedMatrix):
         if not (rows := estimate.chunk_rows(1)):
             return False
         # A solver wants Kᵀ K V of a rectangular matrix, which is one dense pass but two fast ones.
-        products, passes = (_PRODUCTS, 1 if self._symmetric else 2) if self._is_reused else (1, 1)
+        products, passes = (_PRODUCTS, 1 if self._symmetric else 2) if self._cache_bytes else (1, 1)
         dense, setup = products * estimate.dense_seconds(n), estimate.setup_seconds
         promising = _CLEAR_GAIN * (setup + products * passes * estimate.product_seconds()) < dense
         if not (promising or setup < _TRIAL_SHARE * dense):
@@ -47,7 +53,7 @@ class MultipoleMatrix(FusedMatrix):
             self._latest, estimate = None, self._estimate  # Frees the old tree first.
             kernel, whole = estimate.kernel, self._symmetric and rows == slice(0, self.shape[0])
             X, Z = None if whole else kernel.place(self.X[rows]), kernel.place(estimate.Z)
-            sums = FastSums(kernel, X, Z, TOLERANCE[self.precision], self.threads, estimate.memory // 4)
+            sums = FastSums(kernel, X, Z, estimate.accuracy, self.threads, estimate.memory // 4)
             self._latest = rows, sums
         return self._latest[1]
 

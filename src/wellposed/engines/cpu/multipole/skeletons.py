@@ -5,12 +5,15 @@ any z inside. "Far" is at least one width from the box. N and F are the pivots o
 random samples of both regions (cross approximation), which goes on until a fresh sample needs no more.
 """
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, solve_triangular
 
 from wellposed.data.rows import Array
+from wellposed.engines.cpu.multipole.accuracy import Accuracy
 from wellposed.engines.cpu.multipole.stationary import Stationary
 
 # Offsets are multiples of this share of the width, so that adding them to a box's corner does not round.
@@ -21,6 +24,13 @@ _SAMPLE = {1: 128, 2: 256, 3: 512}
 _ROUNDING = 3e-16
 # A sample gives pivots until they have fallen by this factor. Smaller ones could be poor choices.
 _FALL = 1e-3
+# A box gains by up to this many nodes for each of its points, since BLAS multiplies between nodes.
+NODES_PER_POINT = 4
+# By dimension: a box with fewer points than this is never divided, which would leave the tiles ragged,
+_LEAST_LEAF = {1: 64, 2: 128, 3: 256}
+# nor is one with fewer than this for each node.
+_LEAF_POINTS_PER_NODE = 1.7
+_MOST_NODES = 2560
 
 
 class Skeleton(NamedTuple):
@@ -46,10 +56,42 @@ class Skeleton(NamedTuple):
         return solve_triangular(self.factors, B, trans, lower, unit_diagonal=lower, check_finite=False)
 
 
-def find_skeleton(
-    kernel: Stationary, width: float, farthest: float, tolerance: float, most_nodes: int
+class Skeletons:
+    """Those of one tree, each found as the tree reaches its width."""
+
+    def __init__(self, kernel: Stationary, accuracy: Accuracy, n: int, diameter: float, memory: int) -> None:
+        self._kernel, self._accuracy, self._n = kernel, accuracy, n
+        self._diameter, self._spare_bytes = diameter, memory
+        self.reach = kernel.reach(accuracy.among(n))
+        self.by_width: dict[float, Skeleton] = {}
+
+    def leaf_size(self, width: float, counts: Array) -> float:
+        """The most points that a box keeps undivided, given the counts of all boxes of its width."""
+        d, fullest = self._kernel.dimension, int(counts.max())
+        most_nodes = min(NODES_PER_POINT * fullest, _MOST_NODES, math.isqrt(max(0, self._spare_bytes) // 24))
+        if width >= min(self.reach, self._diameter) or fullest < _LEAST_LEAF[d] // 8:
+            return _LEAST_LEAF[d]
+
+        def tolerance(distances: Array) -> Array:
+            """Few of a row's entries are near, so that those may be less accurate."""
+            return self._accuracy.among(np.minimum(self._n, fullest * (4 * distances.clip(max=1e9)) ** d))
+
+        # This covers every point that is in reach, and the check points of every larger box.
+        farthest = min(self.reach + width, 2 * self._diameter - width / 2)
+        if (skeleton := _find_skeleton(self._kernel, width, farthest, tolerance, most_nodes)) is None:
+            return _LEAST_LEAF[d]
+        self.by_width[width] = skeleton
+        self._spare_bytes -= skeleton.factors.nbytes
+        return max(_LEAST_LEAF[d], _LEAF_POINTS_PER_NODE * skeleton.rank)
+
+
+def _find_skeleton(
+    kernel: Stationary, width: float, farthest: float, tolerance: Callable[[Array], Array], most_nodes: int
 ) -> Skeleton | None:
-    """A skeleton that holds up to `farthest` from the box's centre, or None if it needs too many nodes."""
+    """A skeleton that holds up to `farthest` from the box's centre, or None if it needs too many nodes.
+
+    `tolerance` gives the relative error that is allowed at some distances from the centre, in widths.
+    """
     rng, none = np.random.default_rng(0), np.empty((0, kernel.dimension))
     skeleton = Skeleton(none, none, np.empty((0, 0)))
     while skeleton.rank <= most_nodes:
@@ -57,13 +99,15 @@ def find_skeleton(
         values = kernel(far, inside)
         L = skeleton._solve(kernel(skeleton.nodes, far), lower=False, trans=1).T
         U = skeleton._solve(kernel(skeleton.checks, inside), lower=True)
-        errors = np.asfortranarray(values - L @ U)
-        allowed = max(tolerance, _ROUNDING * np.sqrt(skeleton.rank)) * max(kernel.size, abs(values).max())
-        if skeleton.rank and np.sqrt(np.mean((errors / allowed) ** 2)) <= 1:
+        relative = tolerance(abs(far / width - 0.5).max(axis=1)).clip(_ROUNDING * np.sqrt(skeleton.rank))
+        allowed = relative * max(kernel.size, abs(values).max())
+        errors = np.asfortranarray((values - L @ U) / allowed[:, None])
+        if skeleton.rank and np.mean(errors**2) <= 1:
             return skeleton
-        rows, columns, corner = _eliminate(errors, allowed)
+        rows, columns, lower, upper = _eliminate(errors)
         if not rows:
             return None
+        corner = allowed[rows, None] * (lower / allowed[rows] + upper)
         skeleton = Skeleton(
             np.vstack([skeleton.nodes, inside[columns]]),
             np.vstack([skeleton.checks, far[rows]]),
@@ -82,13 +126,13 @@ def _sample(rng: np.random.Generator, dimension: int, farthest: float) -> tuple[
     return np.round((far + 0.5) / GRID) * GRID, np.round((inside + 0.5) / GRID) * GRID
 
 
-def _eliminate(errors: Array, allowed: float) -> tuple[list[int], list[int], Array]:
+def _eliminate(errors: Array) -> tuple[list[int], list[int], Array, Array]:
     """Complete pivoting, in place: the pivots' rows and columns, and the LU factors where those cross."""
     rows: list[int] = []
     columns: list[int] = []
     L, U = np.zeros((2, len(errors) // 4, len(errors)))
     largest = abs(errors).max()
-    least = min(largest, max(_FALL * largest, 4 * allowed))
+    least = min(largest, max(_FALL * largest, 4))
     for step in range(len(L)):
         j, i = divmod(blas.idamax(errors.T.ravel()), len(errors))
         if abs(errors[i, j]) < least or not errors[i, j]:
@@ -97,4 +141,4 @@ def _eliminate(errors: Array, allowed: float) -> tuple[list[int], list[int], Arr
         blas.dger(-1.0, L[step], U[step], a=errors, overwrite_a=True)
         rows.append(i)
         columns.append(j)
-    return rows, columns, np.tril(L[: len(rows), rows].T, -1) + np.triu(U[: len(rows), columns])
+    return rows, columns, np.tril(L[: len(rows), rows].T, -1), np.triu(U[: len(rows), columns])

@@ -18,7 +18,7 @@ class Tree:
     corner. So no coordinate is rounded, and a far outlier adds one box, and not a chain of them.
     """
 
-    def __init__(self, points: Array, sizes: list[int], leaf_size: Callable[[float, Array], int]) -> None:
+    def __init__(self, points: Array, sizes: list[int], leaf_size: Callable[[float, Array], float]) -> None:
         """`points` is dimension × rows, and is sorted in place, so that each box holds one range of them.
 
         `leaf_size(width, boxes' counts)` is the most points that a box of that width keeps undivided.
@@ -50,6 +50,17 @@ class Tree:
         """All their children, and for each its parent's place in `parents`."""
         counts = self.boxes["n_children"][parents]
         return ranges(self.boxes["first_child"][parents], counts), np.repeat(np.arange(len(parents)), counts)
+
+    def placements(self, pairs: Array) -> Array:
+        """A number that is the same for pairs of boxes that are shifted copies. Distant pairs get −1."""
+        widths, corners = self.boxes["width"][pairs], self.boxes["corner"]
+        kinds, unit = np.array([2**12, 1]) @ (np.frexp(widths)[1] + 2**11), widths.min(axis=0)
+        with np.errstate(over="ignore"):
+            for axis in corners.T:
+                steps = (axis[pairs[0]] - axis[pairs[1]]) / unit
+                known = (abs(steps) < 8) & (kinds >= 0)
+                kinds = np.where(known, 16 * kinds + (steps.clip(-8, 8) + 8).astype(np.intp), -1)
+        return kinds
 
     def interactions(self, roots: tuple[int, int], has_nodes: Array, reach: float) -> tuple[Array, Array]:
         """Pairs of boxes, 2 × pairs, and whether each box is far enough from the other to use its nodes.
