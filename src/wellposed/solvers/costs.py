@@ -16,6 +16,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import row_width
 from wellposed.engines.base import ENTRY_FLOPS, Engine, Precision
 from wellposed.engines.neighborhoods import has_neighborhoods, tree_width
+from wellposed.problems.exact import ExactProblem
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.nystrom import PRECONDITIONER_ALLOWANCE, NystromProblem, shrinkage
 from wellposed.solvers.probe import Probe
@@ -158,6 +159,7 @@ class _NystromCosts(Costs):
 
 
 class _ExactCosts(Costs):
+    problem: ExactProblem
     _probe: Probe | None = None  # Made by `best_sizes`, if the solve is long enough.
 
     def direct(self) -> float:
@@ -220,8 +222,7 @@ class _ExactCosts(Costs):
 
     @cached_property
     def _product_seconds(self) -> float:
-        problem, X = self.problem, self.problem.centers
-        return self.engine.product_seconds(problem.kernel, X, X, self.data.n_outputs, problem.precision)
+        return self.problem.product_seconds(self.problem.precision)
 
     def _on_host(self, flops: float) -> float:
         return flops * self.engine.host.flop_seconds(np.float64)

@@ -74,7 +74,8 @@ class Falkon(Solver):
         check_count("neighbors", given(self.neighbors, 0), least=0)
 
     def prepare(self, problem: LearningProblem, tol: float) -> tuple[Solver, LearningProblem]:
-        costs = costs_of(problem.with_resolvable_penalty().in_fastest_precision(), tol)
+        problem = problem.with_resolvable_penalty().replace(allowance=direct_allowance(tol))
+        costs = costs_of(problem.in_fastest_precision(), tol)
         rows, neighbors = (
             given(self.preconditioner_rows),
             given(self.neighbors) if costs.takes_neighbors else 0,

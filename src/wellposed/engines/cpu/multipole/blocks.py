@@ -108,10 +108,11 @@ class Summation:
                 return self._through_copies(task, charges, to_rows, to_columns)
             return self._through_bands(blocks, task, charges, to_rows, to_columns)
 
-        parts = [part for repeat in blocks.repeats for part in repeat.parts(len(charges))]
+        tasks: list[slice | Repeat] = [*blocks.tasks]
+        tasks += [part for repeat in blocks.repeats for part in repeat.parts(len(charges))]
         scatter = specialized(loops.scatter, "")
         # Tasks share points, so each has sums of its own. Added in order, they never depend on the threads.
-        for sides in self._threads.map(multiply, [*blocks.tasks, *parts]):
+        for sides in self._threads.map(multiply, tasks):
             for spans, sums in sides:
                 scatter(spans, sums, potentials)
 
