@@ -1,9 +1,10 @@
-"""The coverage of 95% intervals, overall and in each fifth of the predictions.
+"""The coverage of intervals, overall and in each fifth of the predictions.
 
 python -m benchmarks.intervals [--rows N] [table ...]. The tables are Parquet files in WELLPOSED_DATA/tables.
 """
 
 import argparse
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -36,13 +37,12 @@ def report(name, n_rows):
     model = KernelRegressor(random_state=0).fit(X[train], y[train])
     mean, std = model.predict(X[:n_test], return_std=True)
     fifths = np.array_split(np.argsort(mean), 5)
-    for label, (low, high) in {
-        "predict_interval": model.predict_interval(X[:n_test]),
-        "±1.96 std": (mean - 1.96 * std, mean + 1.96 * std),
-    }.items():
+    bounds = {f"{share:.0%}": model.predict_interval(X[:n_test], share) for share in (0.5, 0.95, 0.99)}
+    for label, (low, high) in (bounds | {"±1.96 std": (mean - 1.96 * std, mean + 1.96 * std)}).items():
         inside = (low <= actual) & (actual <= high)
         shares = " ".join(f"{inside[rows].mean():.1%}" for rows in fifths)
-        print(f"{name:12} {label:17} {inside.mean():.1%}  fifths {shares}  width {np.mean(high - low):.3g}")
+        rest = f"below {np.mean(actual < low):.1%}  width {np.mean(high - low):.3g}"
+        print(f"{name:12} {label:10} {inside.mean():.1%}  fifths {shares}  {rest}", flush=True)
 
 
 if __name__ == "__main__":
@@ -50,5 +50,6 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=["diamonds", "ames", "bikeshare"], help=", ".join(NOISES))
     parser.add_argument("--rows", type=int, default=5000)
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "X: ")  # Unseen levels and new gaps.
     for name in arguments.names:
         report(name, arguments.rows)

@@ -107,6 +107,14 @@ def test_a_kernel_object_gets_indicators_or_refuses_by_name():
             KernelRegressor(kernel).fit(frame, y)
 
 
+def test_the_rarest_of_very_many_levels_share_an_indicator():
+    frame = pd.DataFrame({"shop": np.r_[0:1200, 201:1200].astype(str)})
+    fitted = KernelRegressor(Linear(), penalty=1.0, centers=5).fit(frame, np.arange(len(frame)))
+    expected = OneHotEncoder(max_categories=1000).fit_transform(frame).toarray()[:300]
+    ours = features(fitted, frame[:300])
+    np.testing.assert_array_equal(ours @ ours.T, expected @ expected.T)
+
+
 def test_surprises_are_named(model):
     frame, _ = shop(5)
     with pytest.warns(

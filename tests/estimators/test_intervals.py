@@ -57,6 +57,14 @@ def test_skewed_noise_gets_lopsided_bounds(options):
         assert (low.mean(), 1 - high.mean()) == pytest.approx([(1 - coverage) / 2] * 2, abs=0.035)
 
 
+def test_bounds_on_counts_are_not_negative():
+    X = inputs(300)
+    y = np.random.default_rng(0).poisson(np.exp(X[:, 0]))
+    low, high = KernelRegressor(**GIVEN, loss="poisson").fit(X, y).predict_interval(X)
+    assert low.min() == 0
+    assert np.mean((low <= y) & (y <= high)) > 0.92
+
+
 def test_each_output_has_its_own_noise():
     X = inputs(600)
     Y = np.column_stack([np.exp(X[:, 1]), np.ones(600), np.zeros(600)]) * noise(stats.norm, (600, 3))

@@ -140,6 +140,7 @@ class Category:
     """The level's place in `levels`, or −1 for one that training did not see. A gap is the level "".
 
     If there are `vectors`, the features are that row of them, so the last row is for unseen levels.
+    Levels that have no row of their own share the one before it.
     """
 
     name: str
@@ -149,8 +150,8 @@ class Category:
     kind: ClassVar[Kind] = "category"
 
     def __post_init__(self) -> None:
-        if self.vectors is not None and self.vectors.shape[:-1] != (len(self.levels) + 1,):
-            raise ValueError(f"column {self.name!r} does not have one vector for each level")
+        if self.vectors is not None and (self.vectors.ndim != 2 or len(self.vectors) < 2):
+            raise ValueError(f"column {self.name!r} has no vectors for its levels")
 
     def with_levels_of(self, cells: Cells) -> Self:
         """New levels are numbered as they first appear, so that their names decide nothing."""
@@ -161,10 +162,14 @@ class Category:
         levels = dict.fromkeys([*self.levels, *(cells.levels[place] for place in present)])
         return dataclasses.replace(self, levels=list(levels))
 
-    def with_indicators(self, cells: Cells) -> Self:
-        """One-hot vectors, and their mean for an unseen level."""
-        shares = np.bincount(self.read(cells, print)) / len(cells.values)
-        return dataclasses.replace(self, vectors=np.vstack([np.eye(len(shares)), shares]))
+    def with_indicators(self, cells: Cells, most: int) -> Self:
+        """One-hot vectors, and their mean for an unseen level. Past `most`, the rarest levels share one."""
+        counts, levels = np.bincount(self.read(cells, print)), self.levels
+        if len(levels) > most:
+            order = np.argsort(-counts, kind="stable")
+            counts, levels = np.add.reduceat(counts[order], range(most)), [levels[n] for n in order]
+        vectors = np.vstack([np.eye(len(counts)), counts / counts.sum()])
+        return dataclasses.replace(self, levels=levels, vectors=vectors)
 
     @property
     def width(self) -> int:
@@ -181,7 +186,9 @@ class Category:
         return codes
 
     def encode(self, values: Array) -> list[Array]:
-        return [values] if self.vectors is None else list(self.vectors[values].T)
+        if self.vectors is None:
+            return [values]
+        return list(self.vectors[np.minimum(values, len(self.vectors) - 2, dtype=int)].T)
 
     def slopes(self, features: Array) -> list[Array | float]:
         return [0.0] * self.width

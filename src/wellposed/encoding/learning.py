@@ -12,7 +12,7 @@ from wellposed.encoding.encoder import Encoder
 from wellposed.kernels import Constant, FormulaKernel, Kernel, as_kernel
 
 _MOST_INDICATORS = 1_000  # Each is a dense feature.
-_REMEDY = "Leave the kernel automatic, leave that column out, or let only a Categorical term read it."
+_REMEDY = "Use kernel='auto', or let only a Categorical term read that column."
 
 
 def learn_encoder(
@@ -30,12 +30,7 @@ def learn_encoder(
         if cells.kind == "date":
             return Date.learn(name, cells, not coded).with_cycles(cells, open_ended)
         column = Category(name, []).with_levels_of(cells)
-        if not coded and len(column.levels) > _MOST_INDICATORS:
-            raise ValueError(
-                f"The column {name!r} has {len(column.levels):,} levels, and this kernel needs a feature "
-                f"for each, of which the limit is {_MOST_INDICATORS:,}. {_REMEDY}"
-            )
-        return column if coded else column.with_indicators(cells)
+        return column if coded else column.with_indicators(cells, _MOST_INDICATORS)
 
     kernel = kernel if isinstance(kernel, str) else as_kernel(kernel)
     coded = kernel not in ("linear", "polynomial") if isinstance(kernel, str) else _knows_columns(kernel)

@@ -180,7 +180,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             np.column_stack([spread.quantile(share, predictions) for spread, predictions in pairs])
             for share in ((1 - coverage) / 2, (1 + coverage) / 2)
         )
-        return tuple(self._shaped_as_targets(mean + std * error) for error in errors)
+        least = self.loss_.predictions(np.array(-np.inf))  # No count is below zero.
+        return tuple(self._shaped_as_targets(np.maximum(mean + std * error, least)) for error in errors)
 
     def _needs_held_out(self, request: Request) -> bool:
         check_choice("calibrate_std", self.calibrate_std, ("auto", True, False))

@@ -14,7 +14,7 @@ _LOG_ODDS = np.linspace(-7, 7, 29)
 _ROWS_PER_GROUP, _MOST_GROUPS = 200, 5
 _LEAST_BEYOND = 3  # Errors beyond a quantile, for it to be read from them.
 _PRIOR_BEYOND = 4  # A group's quantile is drawn towards the overall one, as by this many errors beyond it.
-_NORMAL_MISFIT = 3.9  # The 1% point of the Anderson-Darling statistic.
+_NORMAL_MISFIT = 1.8  # The 10% point of the Anderson-Darling statistic, where the variance is estimated.
 
 
 @dataclass(eq=False)
