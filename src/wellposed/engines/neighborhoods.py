@@ -8,10 +8,11 @@ from scipy import sparse
 from wellposed.data.rows import Array, Rows
 from wellposed.kernels import Kernel
 from wellposed.kernels.forms import Form
-from wellposed.kernels.pairwise import DISTANCES
+from wellposed.kernels.pairwise import DISTANCES, Term
 
 # With more coordinates than this, a tree is slower than blocks of K.
 _TREE_WIDTH = 6
+_FORMULA_FEATURES = 10
 
 
 class SparseFactor(ABC):
@@ -86,8 +87,18 @@ def has_neighborhoods(kernel: Kernel, X: Rows) -> bool:
     )
 
 
+def formula_width(kernel: Kernel, X: Rows) -> int:
+    """The number of features of a single term that costs as much as this kernel's terms together."""
+    terms = Form(kernel.trace).terms
+    return sum(_width(term, X) for term in terms) + _FORMULA_FEATURES * (len(terms) - 1)
+
+
+def _width(term: Term, X: Rows) -> int:
+    return term.embed(term.select_columns(X[:1])).shape[1]
+
+
 def tree_width(kernel: Kernel, X: Rows) -> int | None:
     """The number of coordinates in which a tree finds neighbours, or None if blocks of K must."""
     terms = [term for term in Form(kernel.trace).terms if term.statistic != "dot"]
-    width = sum(term.embed(term.select_columns(X[:1])).shape[1] for term in terms)
+    width = sum(_width(term, X) for term in terms)
     return width if width <= _TREE_WIDTH and all(term.statistic in DISTANCES for term in terms) else None

@@ -35,6 +35,7 @@ from wellposed.problems.gradients import has_gradients, importances, input_gradi
 from wellposed.problems.model import Model
 from wellposed.selection.planning import Choice, choose
 from wellposed.selection.request import Request, rewinder
+from wellposed.selection.shortfall import warn_of_shortfall
 from wellposed.selection.validation import check_validation, is_index_pairs
 from wellposed.solvers import Result
 from wellposed.solvers.progress import stage
@@ -167,6 +168,8 @@ class KernelEstimator(Estimator, ABC):
                 )
         with stage("Calibrating"), blas_threads(1):  # BLAS's threads slow small factorizations down.
             self._calibrate(choice, model, engine)
+            if choice.limit is not None:
+                warn_of_shortfall(choice.limit, model, float(np.mean(choice.plan.penalty)), data, engine)
         if precomputed:
             model = dataclasses.replace(model, kernel=Precomputed())
         result.path = result.path or choice.findings.path

@@ -20,6 +20,7 @@ from wellposed.losses import Squared
 from wellposed.parameters import is_auto, is_count
 from wellposed.selection.centers import Selector
 from wellposed.selection.drift import choices_stand
+from wellposed.selection.every_row import with_usual_centers
 from wellposed.selection.planning import choose
 from wellposed.selection.request import Request
 from wellposed.selection.validation import is_index_pairs
@@ -62,8 +63,18 @@ class OnlineEstimator(KernelEstimator):
         if stream.seed is not None:
             request = dataclasses.replace(request, seed=stream.seed)
         if stream.rows is None:
+            if stream.history is None and request.centers is None and request.solver.needs_factor:
+                self._limit_centers(request, data, flat)
             return self._update(request, data, flat)
         return self._refit(request, _joined(stream.rows, data.in_memory()), stream.tuned_at, flat)
+
+    def _limit_centers(self, request: Request, data: Dataset, flat: bool) -> None:
+        """`fit` may have taken every row, and a summary is as large as the centres' kernel matrix."""
+        engine = fitting_engine(self, data.X, self.kernel_, self.centers_)
+        if (model := with_usual_centers(self._model(), request, engine)) is not self._model():
+            if hasattr(self, "posterior_"):
+                self.posterior_: Posterior = dataclasses.replace(self.posterior_, shares=None, is_local=False)
+            self._store(model, self.penalty_, self.result_, flat=flat)
 
     def _refit(self, request: Request, data: Dataset, tuned_at: int, flat: bool) -> None:
         """Fit all rows so far. They are kept until there are enough to choose the centres from."""
@@ -113,7 +124,7 @@ class OnlineEstimator(KernelEstimator):
             if hasattr(self, "posterior_"):
                 posterior = Posterior.of(self.kernel_, centers, update.penalty, sample, update.engine)
                 calibrated = {name: getattr(self.posterior_, name) for name in ("penalty", "signal", "noise")}
-                self.posterior_: Posterior = dataclasses.replace(posterior, **calibrated)
+                self.posterior_ = dataclasses.replace(posterior, **calibrated)
         if searches := update.outgrew_search():
             twin = self._twin(request.seed, self._bounded_centers())
             if hasattr(twin.validation, "split") or is_index_pairs(twin.validation):

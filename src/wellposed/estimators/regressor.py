@@ -12,6 +12,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from wellposed.alerts import warn
+from wellposed.cluster import is_dask
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
@@ -20,11 +21,12 @@ from wellposed.estimators.inputs import as_columns, check_inputs, check_targets,
 from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
 from wellposed.kernels import Precomputed
-from wellposed.parameters import check_choice, given
+from wellposed.parameters import check_choice, check_count, given
 from wellposed.problems.model import Model
 from wellposed.selection.planning import Choice
-from wellposed.selection.request import Request
+from wellposed.selection.request import Request, as_seed
 from wellposed.solvers import Result
+from wellposed.uncertainty import joint
 from wellposed.uncertainty.error_bars import error_bars
 from wellposed.uncertainty.posterior import Posterior, Variance
 from wellposed.uncertainty.spread import Spread
@@ -118,9 +120,26 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             self._update_on_device(lambda: self._learn_batch(data, flat=len(y.shape) == 1))
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The predictions, and with `return_std` their standard deviations (see `calibrate_std`)."""
-        return for_rows(self, X, self._predictions_with_std if return_std else self._predictions)
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The predictions, and their standard deviations or their covariance (see `calibrate_std`).
+
+        The covariance is rows × rows, with a last axis for any outputs. Its diagonal is the variance.
+        """
+        if not return_cov:
+            return for_rows(self, X, self._predictions_with_std if return_std else self._predictions)
+        if return_std:
+            raise ValueError("Ask for return_std or for return_cov, not both.")
+        return for_rows(self, X.compute() if is_dask(X) else X, self._predictions_with_covariance)
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
+        """Draws from the normal distribution that `predict(X, return_cov=True)` gives.
+
+        The shape is that of the predictions, with one more axis for the samples. For many rows the
+        covariance is never formed, and time and memory grow with the rows.
+        """
+        check_count("n_samples", n_samples)
+        rng = np.random.default_rng(as_seed(random_state))
+        return for_rows(self, X.compute() if is_dask(X) else X, partial(self._draws, n_samples, rng))
 
     def predict_interval(self, X: Any, coverage: float = 0.95) -> tuple[Array, Array]:
         """Lower and upper bounds, each in the shape of the predictions, that hold this share of new targets.
@@ -151,13 +170,30 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     def _predictions(self, rows: Rows, engine: Engine) -> Array:
         return self.loss_.predictions(self._evaluate(rows, engine))
 
-    def _predictions_with_std(self, rows: Rows, engine: Engine) -> tuple[Array, Array]:
+    def _variance(self) -> Variance:
         if isinstance(self.kernel_, Precomputed):
             raise ValueError("return_std needs k(x, x) for the new rows, which a precomputed kernel lacks.")
         variance = _VARIANCES.get(self)
         if variance is None or variance.posterior is not self.posterior_:
             variance = _VARIANCES[self] = Variance(self.posterior_, self.kernel_, self.centers_)
-        values = self._evaluate(rows, engine)
+        return variance
+
+    def _predictions_with_covariance(self, rows: Rows, engine: Engine) -> tuple[Array, Array]:
+        joint.check_covariance_fits(rows.shape[0], np.size(self.intercept_), engine.host)
+        mean, std = self._predictions_with_std(rows, engine)
+        with engine.limits():
+            covariances = joint.covariances(self._variance(), rows[:], std.reshape(len(std), -1), engine)
+        return mean, covariances[..., 0] if std.ndim == 1 else covariances
+
+    def _draws(self, n_samples: int, rng: np.random.Generator, rows: Rows, engine: Engine) -> Array:
+        joint.check_draws_fit(rows.shape[0], np.size(self.intercept_), n_samples, engine.host)
+        mean, std = self._predictions_with_std(rows, engine)
+        with engine.limits():
+            draws = self._shaped_as_targets(joint.draws(self._variance(), rows[:], n_samples, rng, engine))
+        return mean[..., None] + std[..., None] * draws
+
+    def _predictions_with_std(self, rows: Rows, engine: Engine) -> tuple[Array, Array]:
+        variance, values = self._variance(), self._evaluate(rows, engine)
         with engine.limits():
             std = variance.std(rows, engine).reshape(values.shape)
         return self.loss_.predictions(values), std * self._std_factors(rows, values, std)
@@ -190,7 +226,10 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     def _calibrate(self, choice: Choice, model: Model, engine: Engine) -> None:
         trial = choice.findings.held_out if self.calibrate_std else None
         codes = self.encoder_.categorical if self.encoder_ else ()
-        self.posterior_, self.spreads_ = error_bars(choice.plan, model, choice.data, trial, engine, codes)
+        own = choice.leaves_one_out and bool(given(self.calibrate_std, trial is not None))
+        self.posterior_, self.spreads_ = error_bars(
+            choice.plan, model, choice.data, trial, engine, codes, leaves_one_out=own
+        )
 
     def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
         super()._store(model, penalty, result, flat=flat)

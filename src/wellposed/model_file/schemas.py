@@ -103,7 +103,9 @@ SCHEMAS = {
     "centers.pivoted_cholesky": Schema("centers.PivotedCholesky", "count"),
     "centers.k_means": Schema("centers.KMeans", "count"),
     # Uncertainty
-    "posterior": Schema("uncertainty.posterior.Posterior", "penalty signal noise shares spectrum directions"),
+    "posterior": Schema(
+        "uncertainty.posterior.Posterior", "penalty signal noise shares spectrum directions is_local"
+    ),
     "spread": Schema("uncertainty.spread.Spread", "terms offset reach shape"),
     "spread.term": Schema("uncertainty.noise.Term", "column knots values"),
     "spread.shape": Schema("uncertainty.shape.Shape", "predictions quantiles"),

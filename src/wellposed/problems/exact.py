@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from wellposed.data.columns import squares
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.engines.base import Allowance, KernelMatrix, LinearMap, Precision, Symmetric, weigh_gram
@@ -15,6 +16,7 @@ from wellposed.problems.model import Model
 
 _PROBE_ROWS = 256
 _HELD_ENTRIES = 2**23
+_FLOAT64_ERROR = 1e-14  # In a product with G, and in the sums of a recurrence, as a share of its norm.
 
 
 class ExactProblem(LearningProblem):
@@ -58,7 +60,18 @@ class ExactProblem(LearningProblem):
         return self.rhs - self._apply(self.best_matrix, x) - self.penalty * x
 
     def _apply(self, matrix: KernelMatrix, V: Array) -> Array:
-        return self.project(self.roots * matrix.product(self.roots * self.project(V)))
+        C = self.roots * self.project(V)
+        is_best = not (self.refines and matrix is self.matrix)
+        if not (self.fit_intercept and is_best and self._is_large and "kernel_mean" not in vars(self)):
+            return self.project(self.roots * matrix.product(C))
+        # One more column costs far less than the product that `kernel_mean` would take.
+        F = matrix.product(np.hstack([C, self.data.n_rows * self.roots**2]))
+        vars(self)["kernel_mean"] = F[:, -1] / self.data.n_rows
+        return self.project(self.roots * F[:, :-1])
+
+    @property
+    def _is_large(self) -> bool:
+        return self.data.n_rows**2 > _HELD_ENTRIES
 
     def _system(self) -> tuple[Symmetric, Array]:
         # The constant keeps its eigenvalue, so that rounding error is judged beside K before centring.
@@ -160,8 +173,8 @@ class ExactProblem(LearningProblem):
         return bool(np.sqrt(self._product_error(x / np.linalg.norm(x))[0]) < 0.02 * eigenvalue)
 
     def rounding_excess(self, x: Array, precondition: LinearMap) -> Array:
-        return (
-            self._product_error(x)
-            if self.precision is np.float32
-            else super().rounding_excess(x, precondition)
-        )
+        if self.precision is np.float32:
+            return self._product_error(x)
+        # G's norm is at most its trace. On a small problem the true residual costs little.
+        bound = (_FLOAT64_ERROR * self.mean_diagonal) ** 2 * squares(x)
+        return bound if self._is_large else super().rounding_excess(x, precondition)

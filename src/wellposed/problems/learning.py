@@ -19,6 +19,8 @@ from wellposed.problems.base import Problem, Resolvent
 from wellposed.problems.model import Model, multiply
 from wellposed.problems.precision import CHECKED, PrecisionPolicy
 
+_LEAST_PENALTY = 1e-13  # As a share of k(x, x).
+
 
 def direct_allowance(tol: float | None) -> float:
     """The rounding error that a solve may leave in G, as a share of the penalty.
@@ -26,6 +28,12 @@ def direct_allowance(tol: float | None) -> float:
     It bounds the solution's error in the units of `tol`. None asks for all the digits.
     """
     return 1e-9 if tol is None else min(tol / 10, 1e-4)
+
+
+def least_penalty(kernel: Kernel, centers: Points) -> float:
+    """Below this, Tikhonov's method would fit rounding error."""
+    diagonal = np.sort(kernel.diagonal(centers[:: 1 + centers.shape[0] // 32]))
+    return _LEAST_PENALTY * float(diagonal[len(diagonal) // 2])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,14 +155,12 @@ class LearningProblem(Problem):
 
     def with_resolvable_penalty(self) -> Self:
         """The problem with at least the penalty that keeps Tikhonov's method from fitting rounding error."""
-        diagonal = np.sort(self.kernel.diagonal(self.centers[:: 1 + self.centers.shape[0] // 32]))
-        size = float(diagonal[len(diagonal) // 2])
-        if self.penalty.min() >= (least := 1e-13 * size):
+        if self.penalty.min() >= (least := least_penalty(self.kernel, self.centers)):
             return self
         if np.any((self.penalty > 1e-12) & (self.penalty < least)):
             warn(
-                f"Beside kernel values of {size:.0e} the penalty is lost in rounding, and is raised to "
-                f"{least:.0e}. Centre and scale the features.",
+                f"Beside kernel values of {least / _LEAST_PENALTY:.0e} the penalty is lost in rounding, "
+                f"and is raised to {least:.0e}. Centre and scale the features.",
                 LinAlgWarning,
             )
         return self.replace(penalty=np.maximum(self.penalty, least))

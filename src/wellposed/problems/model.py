@@ -42,7 +42,7 @@ class Model:
     def coefficients_on(self, points: Points) -> Array | None:
         """The same function's coefficients on other centres, or None if they lack one of its own."""
         keys, places = np.unique(
-            np.concatenate([_fingerprints(points), _fingerprints(self.centers)]), return_inverse=True
+            np.concatenate([fingerprints(points), fingerprints(self.centers)]), return_inverse=True
         )
         new, old = np.split(places, [points.shape[0]])
         copies, sums = np.bincount(new, minlength=len(keys)), np.zeros((len(keys), len(self.intercept)))
@@ -97,7 +97,7 @@ def multiply(
     return product
 
 
-def _fingerprints(points: Points) -> Array:
+def fingerprints(points: Points) -> Array:
     """A number for each row, the same for equal rows wherever they stand."""
     mix = np.random.default_rng(0).standard_normal(points.shape[1])
     # Unlike BLAS, a sparse product adds every row's terms in the same order.

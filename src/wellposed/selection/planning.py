@@ -14,16 +14,18 @@ from wellposed.engines.cpu.threads import blas_threads
 from wellposed.fitting import Plan
 from wellposed.fitting.memory import check_centers_fit
 from wellposed.kernels import Kernel, Linear
+from wellposed.parameters import is_auto
 from wellposed.problems.precision import FLOAT64
 from wellposed.selection import extremes, sizes
 from wellposed.selection.centers import CenterRequest, Selector, Uniform, axes
+from wellposed.selection.every_row import EveryRow
 from wellposed.selection.request import Request
 from wellposed.selection.stopping import choose_stopping
 from wellposed.selection.tuning import SEARCH_SHARE, Findings, tune
 from wellposed.selection.widths import choose_widths
 from wellposed.solvers import Falkon
 from wellposed.solvers.falkon import Fastest
-from wellposed.uncertainty.posterior import MOST_LINEAR_FEATURES
+from wellposed.uncertainty.posterior import MOST_LINEAR_FEATURES, suits_local_variances
 
 # A solve that is still running at this share of the time budget is stopped.
 _LAST_MOMENT = 1.1
@@ -35,6 +37,8 @@ class Choice:
     data: Dataset  # The rows to run it on. Any that are held out or wrong have no weight.
     penalty: float | Array  # For the weights as they were given. The plan's is for those of `data`.
     findings: Findings
+    leaves_one_out: bool = False  # Whether the final model's own errors can replace those of a trial.
+    limit: str | None = None  # What has kept the centres fewer than usual.
 
 
 def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = False) -> Choice:
@@ -53,10 +57,14 @@ def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = 
     exact = count == n_rows and isinstance(request.centers, int | None)
     check_centers_fit(None if exact and request.loss.quadratic else count, request.solver, data, engine)
 
-    decided, findings = request, Findings()
-    if searches or validate:
+    decided, findings, every_row = request, Findings(), EveryRow(request, data, n_rows, count, engine)
+    if not searches:
+        count = every_row.best_count(request, budget)
+    has_own_errors = not (searches or request.classifies) and _leaves_one_out(request, data, count >= n_rows)
+    if searches or (validate and not has_own_errors):
+        tuned_for = n_rows if searches and every_row.is_likely((1 - SEARCH_SHARE) * budget) else count
         with blas_threads(1):  # Its threads slow small factorizations down. The engine's are not affected.
-            decided, findings = tune(request, data, engine, n_rows, count)
+            decided, findings = tune(request, data, engine, n_rows, tuned_for)
     kernel, penalty = decided.kernel, 0.0 if request.regularizes_by_stopping else decided.penalty
     assert isinstance(kernel, Kernel)
     assert penalty is not None
@@ -65,13 +73,20 @@ def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = 
     rows, factor = _tame_extremes(request, kernel, rows, engine)
     if factor is not None:  # Even with no weight, an extreme row can overflow float32.
         decided = dataclasses.replace(decided, precision=FLOAT64)
-    count = sizes.given_count(decided, n_rows) or count
-    if asked is None and budget < math.inf:
+    left, usual = math.inf, sizes.given_count(decided, n_rows) or count
+    if budget < math.inf:
         left = max(began + budget - time.monotonic(), 0.2 * budget)
+    count = every_row.best_count(decided, left) if searches and asked is None else usual
+    limit = None
+    if count == n_rows > every_row.count:
+        decided = dataclasses.replace(decided, centers=None)
+    elif asked is None and budget < math.inf:
         count = min(count, sizes.affordable_count(request, data, n_rows, engine, left))
         rows = rows.sample(
             sizes.affordable_rows(request, count, data, engine, left), np.random.default_rng(0)
         )
+    if request.centers is None and count < n_rows and request.loss.quadratic:
+        limit = every_row.limit(count)
     # With a penalty, a centre that has no row to learn from could get a wild coefficient.
     candidates = data if request.regularizes_by_stopping and factor is None else rows
     plan = decided.plan(
@@ -85,7 +100,15 @@ def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = 
     )
     if plan.loss.needs_pilot:
         plan = dataclasses.replace(plan, loss=choose_widths(plan, rows, engine))
-    return Choice(plan, rows, penalty, findings)
+    return Choice(plan, rows, penalty, findings, _leaves_one_out(decided, rows, plan.centers is None), limit)
+
+
+def _leaves_one_out(request: Request, data: Dataset, is_exact: bool) -> bool:
+    """Rows left out one at a time cannot stand for groups or times that the user holds out together."""
+    is_ridge = request.loss.quadratic and request.solver.gives_tikhonov and not request.early_stopping
+    if not (is_exact and is_ridge and isinstance(request.kernel, Kernel) and is_auto(request.validation)):
+        return False
+    return suits_local_variances(request.kernel, data.X, sizes.rows_with_weight(data), calibrated=True)
 
 
 def _tame_extremes(

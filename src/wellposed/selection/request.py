@@ -75,7 +75,7 @@ class Request:
             time_budget=budget or math.inf,
             fit_intercept=bool(params["fit_intercept"]),
             precision=precision.BY_NAME[params["precision"]],
-            seed=_seed(params["random_state"]),
+            seed=as_seed(params["random_state"]),
             verbose=params["verbose"],
         )
         if not request.loss.quadratic:
@@ -175,7 +175,7 @@ def _solver(solver: Any) -> solvers.Solver:
     return Fastest() if is_auto(solver) else solvers.BY_NAME[solver]()
 
 
-def _seed(random_state: Any) -> int:
+def as_seed(random_state: Any) -> int:
     if is_count(random_state, least=0) and random_state < 2**32:
         return int(random_state)
     if isinstance(random_state, np.random.Generator):

@@ -52,7 +52,7 @@ def affordable_count(request: Request, data: Dataset, n_rows: int, engine: Engin
     """The most centres that are worth having, and that fit the memory and the time."""
     count = min(n_rows, _UNFACTORED_CENTERS)
     if request.solver.needs_factor:
-        count = _worthwhile_count(request, data, engine)
+        count = worthwhile_count(request, data, engine)
         count = n_rows if n_rows <= _EXACT_RATIO * count else count
         if nystrom_bytes(count, data, engine) > 2**20:
             # In steps, so that a little more or less free memory does not change the model.
@@ -65,7 +65,7 @@ def affordable_count(request: Request, data: Dataset, n_rows: int, engine: Engin
     return max(count, min(n_rows, _LEAST_CENTERS))
 
 
-def _worthwhile_count(request: Request, data: Dataset, engine: Engine) -> int:
+def worthwhile_count(request: Request, data: Dataset, engine: Engine) -> int:
     is_gpu = engine.flop_seconds(np.float32) < _GPU_FLOP_SECONDS
     if not (request.loss.quadratic and request.solver.preconditioned):
         return _SLOW_SOLVER_CENTERS * (4 if is_gpu else 1)
@@ -88,7 +88,7 @@ def fit_seconds(request: Request, count: int, n_rows: int, data: Dataset, engine
         seconds = (4.5 * n_rows + 60 * solver.spectral * count) * count**2 * flop + setup + 5 * one_pass
     else:
         seconds = setup + (100 if solver.iterative else 25) * one_pass
-    return seconds * _slowness()
+    return seconds * slowness()
 
 
 def affordable_rows(request: Request, count: int, data: Dataset, engine: Engine, seconds: float) -> int:
@@ -99,7 +99,7 @@ def affordable_rows(request: Request, count: int, data: Dataset, engine: Engine,
 
 @cache
 @blas_threads(1)
-def _slowness() -> float:
+def slowness() -> float:
     """How many times as long a matrix product takes on this processor as the cost model assumes."""
     A, seconds = np.ones((256, 256), np.float32), []
     for _ in range(5):

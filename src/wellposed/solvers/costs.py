@@ -15,7 +15,7 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import row_width
 from wellposed.engines.base import ENTRY_FLOPS, Engine, Precision
-from wellposed.engines.neighborhoods import has_neighborhoods, tree_width
+from wellposed.engines.neighborhoods import formula_width, has_neighborhoods, tree_width
 from wellposed.problems.exact import ExactProblem
 from wellposed.problems.learning import LearningProblem
 from wellposed.problems.nystrom import PRECONDITIONER_ALLOWANCE, NystromProblem, shrinkage
@@ -24,7 +24,7 @@ from wellposed.solvers.probe import Probe
 # Blocks of M × t numbers that an iterative solve holds at once.
 _WORKING_VECTORS = 16
 # The sparse inverse factors that are compared. Each is within this many bytes in all, or else for each row.
-_RANKS, _NEIGHBORS = (0, 64, 256, 512, 1024), (24, 48)
+_RANKS, _NEIGHBORS = (0, 64, 256, 512, 1024), (24, 32, 48)
 _FACTOR_BYTES, _FACTOR_ROW_BYTES = 2**30, 1300
 # A solve of fewer operations than this does not repay a probe.
 _FLOPS_WORTH_A_PROBE = 5e10
@@ -82,8 +82,11 @@ class Costs(ABC):
     def falkon(self, sizes: Sizes) -> float: ...
 
     @abstractmethod
-    def best_sizes(self, neighbors: int | None = None) -> Sizes:
-        """Those of the fastest preconditioner, with this many neighbours if they are given."""
+    def best_sizes(self, neighbors: int | None = None, rival: float = math.inf) -> Sizes:
+        """Those of the fastest preconditioner, with this many neighbours if they are given.
+
+        No time is spent on probing sizes that could not beat a `rival` that takes so many seconds.
+        """
 
     @abstractmethod
     def held_bytes(self, sizes: Sizes) -> int: ...
@@ -92,14 +95,18 @@ class Costs(ABC):
     def takes_neighbors(self) -> bool:
         return False
 
+    @cached_property
+    def width(self) -> int:
+        """The features in each entry of K."""
+        return row_width(self.data.X)
+
     def flops(self, count: float, precision: Precision = np.float64) -> float:
         return count * self.engine.flop_seconds(precision)
 
     def passes(self, count: float, entries: float, precision: Precision) -> float:
         """The time of some products with K, which is cached after the first if that is faster and fits."""
         computed, cached = (
-            entries * self.engine.entry_seconds(d, self.data.n_outputs, precision)
-            for d in (row_width(self.data.X), 0)
+            entries * self.engine.entry_seconds(d, self.data.n_outputs, precision) for d in (self.width, 0)
         )
         fits = self.engine.holds(2 * entries * np.dtype(precision).itemsize)
         return computed + (count - 1) * (min(computed, cached) if fits and count > 1 else computed)
@@ -135,7 +142,7 @@ class _NystromCosts(Costs):
         flops = self.problem.basis.covariance_flops(rows, precision, allowance * self.problem.penalty.min())
         return self.flops(flops, precision) + self.passes(0.8, rows * self.size, precision)
 
-    def best_sizes(self, neighbors: int | None = None) -> Sizes:
+    def best_sizes(self, neighbors: int | None = None, rival: float = math.inf) -> Sizes:
         # Short of all the rows, those left out cost more iterations than they save in time.
         sizes = np.geomspace(self.size / 2, max(self.size, self.n) / 2, 24).astype(int)
         return min(map(Sizes, [0, *np.unique(sizes[sizes <= self.n / 2]).tolist(), self.n]), key=self.falkon)
@@ -172,14 +179,19 @@ class _ExactCosts(Costs):
     def takes_neighbors(self) -> bool:
         return has_neighborhoods(self.problem.kernel, self.data.X)
 
-    def best_sizes(self, neighbors: int | None = None) -> Sizes:
+    @cached_property
+    def width(self) -> int:
+        is_composite = len(self.problem.kernel.leaves) > 1 and self.takes_neighbors
+        return formula_width(self.problem.kernel, self.data.X) if is_composite else row_width(self.data.X)
+
+    def best_sizes(self, neighbors: int | None = None, rival: float = math.inf) -> Sizes:
         free = (self.engine.memory - vector_bytes(self.n, self.data)) / 2
         most = most_centers(lambda size: self.engine.basis_bytes(size, np.float64), free)
         landmarks = [
             Sizes(rows) for rows in np.geomspace(1, max(1, min(most, self.n)), 60, dtype=int).tolist()
         ]
         best = min(landmarks, key=self.falkon)
-        is_quick = min(self.direct(), self.falkon(best)) < self._on_host(_FLOPS_WORTH_A_PROBE)
+        is_quick = min(rival, self.falkon(best)) < self._on_host(_FLOPS_WORTH_A_PROBE)
         if neighbors == 0 or not self.takes_neighbors or (is_quick and neighbors is None):
             return best
         self._probe = Probe(self.problem)
@@ -188,7 +200,7 @@ class _ExactCosts(Costs):
         room = min(room, max(_FACTOR_BYTES, _FACTOR_ROW_BYTES * self.n))
         for sizes in [Sizes(rank, m) for rank in _RANKS for m in ([neighbors] if neighbors else _NEIGHBORS)]:
             # Probing takes time too, so sizes that would lose even with few iterations are passed over.
-            may_win = self._factor(sizes, 0.75 * self.digits) < self.falkon(best)
+            may_win = self._factor(sizes, 0.75 * self.digits) < min(rival, self.falkon(best))
             if may_win and factor_bytes(self.n, sizes) <= room:
                 best = min(best, sizes, key=self.falkon)
         return best
@@ -207,7 +219,7 @@ class _ExactCosts(Costs):
 
     def _factor(self, sizes: Sizes, iterations: float) -> float:
         """With a sparse inverse factor. The counts are operations of a matrix product, for each row."""
-        (rank, m), width, outputs = sizes, row_width(self.data.X), self.data.n_outputs
+        (rank, m), width, outputs = sizes, self.width, self.data.n_outputs
         if (dimension := tree_width(self.problem.kernel, self.data.X)) is None:
             search = self.n / 2 * (80 + width) + 20_000 * m
         else:
@@ -218,7 +230,13 @@ class _ExactCosts(Costs):
         return self._on_host(flops) + self._products(iterations)
 
     def _products(self, count: float) -> float:
-        return min(self.passes(count, self.n**2 / 2, self.problem.precision), count * self._product_seconds)
+        dense = self.passes(count, self.n**2 / 2, self.problem.precision)
+        return min(dense, count * self._product_seconds) if self._has_fast_sums else dense
+
+    @cached_property
+    def _has_fast_sums(self) -> bool:
+        entry = self.engine.entry_seconds(row_width(self.data.X), self.data.n_outputs, self.problem.precision)
+        return self._product_seconds < self.n**2 / 3 * entry
 
     @cached_property
     def _product_seconds(self) -> float:

@@ -146,7 +146,7 @@ class Fastest(Falkon):
         if (direct := costs_of(problem, tol).direct()) < _NEGLIGIBLE_SECONDS:
             return Direct(), problem
         costs = costs_of(problem.in_fastest_precision(), tol)
-        sizes = costs.best_sizes()
+        sizes = costs.best_sizes(rival=direct)
         return (Direct(), problem) if direct < 1.1 * costs.falkon(sizes) else _sized(costs, sizes)
 
 

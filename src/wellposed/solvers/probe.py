@@ -9,10 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from wellposed.data.rows import Array
+from wellposed.engines.neighborhoods import Neighborhoods
 from wellposed.problems.learning import LearningProblem
 from wellposed.solvers.sparse_inverse import NOISE_SHARES, low_rank_features, separates_noise
 
-_ROWS = 128
+_ROWS = 64
 _LANDMARKS = 1024
 # A regression on this many neighbours stands in for one on all the rows.
 _MANY_NEIGHBORS = 112
@@ -31,6 +32,7 @@ class Probe:
         drawn = problem.rng("cost probe").choice(n, min(n, _ROWS + _LANDMARKS), replace=False)
         self._rows, self._landmarks = self._X[drawn[:_ROWS]], self._X[drawn[-_LANDMARKS:]]
         self._known: dict[tuple[int, int], Array] = {}
+        self._latest = 0, np.empty(0)
 
     def with_landmarks(self, count: int) -> float:
         """The square root of the condition number, 1 + σ / λ, for the largest eigenvalue σ that is left.
@@ -69,13 +71,20 @@ class Probe:
 
     def _variances(self, rank: int, count: int) -> Array:
         if (rank, count) not in self._known:
-            (points, near), features = self._neighbors, None
-            if rank:
-                both = np.vstack([self._rows, points])
-                F = low_rank_features(self._kernel, self._landmarks[-rank:], both, self._engine)
-                features = (F[: len(near)], F[len(near) :])
+            near = self._neighbors[1][:, :count]
             ridge = self._ridge * (NOISE_SHARES[0] if self._separates and not rank else 1.0)
-            around, noise = self._engine.neighborhoods(self._kernel, points), np.full(near.shape, ridge)
-            variances = around.regress(self._rows, near[:, :count], noise[:, :count], features)[1]
+            features = self._features(rank) if rank else None
+            variances = self._around.regress(self._rows, near, np.full(near.shape, ridge), features)[1]
             self._known[rank, count] = variances + ridge
         return self._known[rank, count]
+
+    @cached_property
+    def _around(self) -> Neighborhoods:
+        return self._engine.neighborhoods(self._kernel, self._neighbors[0])
+
+    def _features(self, rank: int) -> tuple[Array, Array]:
+        """Those of the probed rows and of their neighbours. The latest are kept."""
+        if self._latest[0] != rank:
+            both = np.vstack([self._rows, self._neighbors[0]])
+            self._latest = rank, low_rank_features(self._kernel, self._landmarks[-rank:], both, self._engine)
+        return self._latest[1][: len(self._rows)], self._latest[1][len(self._rows) :]

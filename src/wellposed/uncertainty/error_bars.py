@@ -11,8 +11,10 @@ from wellposed.data.rows import Array, densify
 from wellposed.engines.base import Engine
 from wellposed.fitting import Plan
 from wellposed.losses import Loss
+from wellposed.problems.learning import least_penalty
 from wellposed.problems.model import Model
-from wellposed.uncertainty.posterior import Posterior
+from wellposed.uncertainty.leave_one_out import leave_one_out
+from wellposed.uncertainty.posterior import Posterior, suits_local_variances
 from wellposed.uncertainty.shape import Shape
 from wellposed.uncertainty.spread import Spread, variance_of
 
@@ -45,18 +47,30 @@ def error_bars(
     trial: HeldOut | None,
     engine: Engine,
     categorical: Collection[int] = (),
+    *,
+    leaves_one_out: bool = False,
 ) -> tuple[Posterior, list[Spread] | None]:
     """The Gaussian process that is scaled to a trial's errors, and how each output's errors depart from it.
 
     With no trial it is the plain process. `categorical` names the features that are codes of levels.
+    With `leaves_one_out`, which needs an exact fit, the errors are the model's own in place of the trial's.
     """
     loss, spreads = plan.loss, None
     posterior = Posterior.of(plan.kernel, plan.centers, plan.penalty / loss.penalty_unit(data), data, engine)
+    if plan.centers is None:
+        n_rows = model.centers.shape[0]
+        posterior.is_local = suits_local_variances(plan.kernel, data.X, n_rows, calibrated=leaves_one_out)
+    if posterior.is_local:
+        posterior.penalty = np.maximum(posterior.penalty, least_penalty(plan.kernel, model.centers))
+    if leaves_one_out:
+        held_out, values, at_rows = leave_one_out(model, data.in_memory(), posterior, engine)
+        numbers = np.arange(held_out.n_rows)
+        trial = HeldOut(held_out, values, posterior.penalty * n_rows, lambda _: (at_rows, numbers), n_rows)
     if trial is not None:
         variances, rows = trial.variances(trial.ridges)
         errors, weights = loss.residuals(trial.rows, trial.values)[rows], trial.rows.row_weights()[rows]
         signal, posterior.noise = _signal_and_noise(errors, variances, weights, trial.ridges)
-        in_gaps = _signal_in_gaps(plan, data, trial.ridges)
+        in_gaps = _signal_in_gaps(plan, data, trial.ridges, trusts_sample=not leaves_one_out)
         posterior.signal = np.maximum(signal, in_gaps)
         # Where held-out rows say nothing of the gaps between the rows, nor do their errors' size and shape.
         std = np.sqrt(signal * variances + posterior.noise) * (in_gaps == 0)
@@ -101,11 +115,12 @@ def _spreads(
     return list(map(spread_of, predictions.T, errors.T, misses.T, std.T))
 
 
-def _signal_in_gaps(plan: Plan, data: Dataset, ridges: Array) -> Array:
+def _signal_in_gaps(plan: Plan, data: Dataset, ridges: Array, *, trusts_sample: bool) -> Array:
     """For each output, the signal's variance if held-out rows cannot show it, and otherwise zero.
 
     On a noise-free design such as a sweep, a held-out row lies between its neighbours, and says nothing of
     the gaps between the settings. The estimate is then MacKay's: ‖f‖² over the degrees of freedom of f.
+    If a small sample can be trusted to stand for the data, any fit that interpolates takes that estimate.
     """
     if not (plan.loss.quadratic and plan.kernel.has_formula and ridges.min() < _NOISY_RIDGE):
         return np.zeros(len(ridges))
@@ -125,7 +140,7 @@ def _signal_in_gaps(plan: Plan, data: Dataset, ridges: Array) -> Array:
         plan.kernel.diagonal(between)[:, None] + ridges - (plan.kernel(between, X) @ vectors) ** 2 @ inverse
     )
     has_gaps = (np.median(in_gaps, axis=0) > _GAP_RATIO * at_rows) & (ridges < _NOISY_RIDGE * size)
-    return _SIGNAL_MARGIN * signal * (has_gaps | (ridges < _INTERPOLATING_RIDGE * size))
+    return _SIGNAL_MARGIN * signal * (has_gaps | (trusts_sample & (ridges < _INTERPOLATING_RIDGE * size)))
 
 
 def _signal_and_noise(errors: Array, variances: Array, weights: Array, ridges: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from wellposed.data.rows import Array
 from wellposed.engines.cpu import tiles
@@ -41,7 +42,10 @@ class HostNeighborhoods(Neighborhoods):
 
     @cached_property
     def _tree(self) -> Tree:
-        return Tree(np.hstack([anchors.points for anchors in self._anchors if anchors.is_distance]))
+        return Tree(self._coordinates(self._Z))
+
+    def _coordinates(self, X: Array) -> Array:
+        return np.hstack([anchors.embed(X) for anchors in self._anchors if anchors.is_distance])
 
     def farthest_first(self, rng: np.random.Generator) -> Array:
         return self._tree.farthest_first() if self._has_tree else rng.permutation(len(self._Z))
@@ -49,14 +53,13 @@ class HostNeighborhoods(Neighborhoods):
     def near_together(self, rng: np.random.Generator) -> Array:
         if not self._has_tree:
             return rng.permutation(len(self._Z))
-        return self._tree.numbers[self._tree.numbers < len(self._Z)]
+        return KDTree(self._coordinates(self._Z), leafsize=2, compact_nodes=False).indices
 
     def nearest(self, X: Array, count: int, before: Array | int | None = None) -> Array:
         limits = np.full(len(X), len(self._Z) if before is None else before, np.int64)
         if not self._has_tree:
             return most_correlated(self._kernel, X, self._Z, count, limits, self._threads)
-        queries = np.hstack([anchors.embed(X) for anchors in self._anchors if anchors.is_distance])
-        return self._tree.nearest(queries, count, limits, self._threads)
+        return self._tree.nearest(self._coordinates(X), count, limits, self._threads)
 
     def regress(
         self, X: Array, neighbors: Array, noise: Array, features: tuple[Array, Array] | None = None
