@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from wellposed.estimators.pca import KernelPCA
     from wellposed.estimators.regressor import KernelRegressor
     from wellposed.estimators.sketch import Sketch
+    from wellposed.estimators.spectral import SpectralEmbedding
     from wellposed.estimators.two_sample import mmd_test
     from wellposed.inverse import solve
     from wellposed.model_file import load
@@ -19,6 +20,7 @@ __all__ = [
     "KernelPCA",
     "KernelRegressor",
     "Sketch",
+    "SpectralEmbedding",
     "load",
     "mmd_test",
     "solve",
@@ -31,6 +33,7 @@ _MODULES = {
     "KernelPCA": "estimators.pca",
     "KernelRegressor": "estimators.regressor",
     "Sketch": "estimators.sketch",
+    "SpectralEmbedding": "estimators.spectral",
     "load": "model_file",
     "mmd_test": "estimators.two_sample",
     "solve": "inverse",

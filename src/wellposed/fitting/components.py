@@ -3,10 +3,10 @@
 from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine, KernelMatrix, Precision
+from wellposed.engines.cpu.symmetric import largest
 from wellposed.kernels import Kernel
 from wellposed.memory import NotEnoughMemory, format_size
 from wellposed.problems.features import FeatureMap
@@ -37,7 +37,7 @@ def exact_components(
         noise = 4 * float(np.finfo(precision).eps) * trace
         K = engine.matrix(kernel, X, X, precision, cache_bytes=0 if dense else engine.memory // 4)
         if dense:
-            values, vectors = _largest(_centered(_centered(K.dense()).T), count)
+            values, vectors = largest(_centered(_centered(K.dense()).T), count)
         else:
             values, vectors = largest_eigenpairs(
                 partial(_centered_product, K), n, count, _TOL[precision], noise / 16, rng
@@ -51,20 +51,10 @@ def exact_components(
 
 def projected_components(summary: Summary, features: FeatureMap, count: int) -> tuple[Array, Model]:
     """The same within the span of some centres, from the covariance of their features."""
-    values, vectors = _largest(summary.covariance, count)
+    values, vectors = largest(summary.covariance, count)
     real = values > 1e-14 * features.basis.pivots.max()
     vectors = vectors * real
     return summary.weight * values * real, features.model(vectors, -summary.feature_mean @ vectors)
-
-
-def _largest(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Descending eigenpairs, with zeros for any that the matrix is too small to have."""
-    size = len(matrix)
-    values, vectors = linalg.eigh(matrix, subset_by_index=(max(0, size - count), size - 1))
-    if len(values) < min(size, count):  # LAPACK's search for a subset can fail in a cluster of equal values.
-        values, vectors = (part[..., -count:] for part in linalg.eigh(matrix, driver="evd"))
-    missing = (0, count - len(values))
-    return np.pad(values[::-1], missing), np.pad(vectors[:, ::-1], ((0, 0), missing))
 
 
 def _centered(V: Array) -> Array:

@@ -63,6 +63,7 @@ SCHEMAS = {
     "features": Schema("estimators.features.KernelFeatures", f"{_UNSUPERVISED} n_components method"),
     "features.fourier": Schema("problems.fourier.FourierMap", "kernel origin frequencies amplitudes reach"),
     "pca": Schema("estimators.pca.KernelPCA", f"{_UNSUPERVISED} n_components"),
+    "spectral": Schema("estimators.spectral.SpectralEmbedding", f"{_UNSUPERVISED} n_components"),
     "sketch": Schema("estimators.sketch.Sketch", _UNSUPERVISED),
     "sketch.running": Schema(
         "estimators.running.RunningSummary", "kernel centers summary sample n_rows diagonal first_error"

@@ -20,7 +20,7 @@ _BLOCK_ENTRIES = 2**22
 
 
 @dataclass(eq=False, repr=False)
-class _Slope(Kernel):
+class Slope(Kernel):
     """∂k/∂s, for the statistic s of one term, in the form that the engines compile."""
 
     kernel: Kernel
@@ -62,7 +62,7 @@ def input_gradients(model: Model, X: Rows, engine: Engine) -> Array:
     for number, term in enumerate(_terms(model.kernel)):
         if term.statistic == "mismatch":
             continue
-        slope, anchors = _Slope(model.kernel, number), term.anchor(densify(model.centers))
+        slope, anchors = Slope(model.kernel, number), term.anchor(densify(model.centers))
         cityblock = term.statistic == "cityblock"
         for rows in slices(n, 1 + entries // (t * d + m * cityblock)):
             points = X[rows]

@@ -29,8 +29,13 @@ def scaled_kernel(request: Request, data: Dataset) -> Kernel:
         kernel = Linear() if family is Linear else family(length_scale="auto")
     if not kernel.has_auto:
         return kernel
-    X = data.sample(_SAMPLE_ROWS, named_rng(request.seed, "scale")).in_memory().X[:]
+    X = scale_sample(request, data)
     return starting_kernels(kernel, X, column_units(X), 1.0)[0]
+
+
+def scale_sample(request: Request, data: Dataset) -> Points:
+    """The rows that decide the lengths."""
+    return data.sample(_SAMPLE_ROWS, named_rng(request.seed, "scale")).in_memory().X[:]
 
 
 def column_units(X: Points) -> Array | None:

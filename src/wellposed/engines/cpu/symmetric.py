@@ -110,6 +110,16 @@ def eigenpairs(matrix: Array, rounding: float, least: float = 0.0) -> tuple[Arra
     return values, vectors
 
 
+def largest(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Descending eigenpairs, with zeros for any that the matrix is too small to have."""
+    size = len(matrix)
+    values, vectors = linalg.eigh(matrix, subset_by_index=(max(0, size - count), size - 1))
+    if len(values) < min(size, count):  # LAPACK's search for a subset can fail in a cluster of equal values.
+        values, vectors = (part[..., -count:] for part in linalg.eigh(matrix, driver="evd"))
+    missing = (0, count - len(values))
+    return np.pad(values[::-1], missing), np.pad(vectors[:, ::-1], ((0, 0), missing))
+
+
 def _solve_spectrally(matrix: Array, penalty: Array, B: Array) -> Array:
     """The minimum-norm solution."""
     values, vectors = eigenpairs(matrix, np.sqrt(len(matrix)) * _EPSILON)
