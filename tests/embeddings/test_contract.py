@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from wellposed import KernelFeatures, KernelPCA, Sketch, load
+from wellposed import KernelFeatures, KernelPCA, Sketch, SpectralEmbedding, load
 from wellposed.kernels import Gaussian
 
 EMBEDDINGS = [
@@ -15,6 +15,7 @@ EMBEDDINGS = [
     KernelFeatures(n_components=21, method="random", random_state=0),
     KernelPCA(random_state=0),
     KernelPCA(centers=15, random_state=0),
+    SpectralEmbedding(centers=15, random_state=0),
 ]
 each_embedding = pytest.mark.parametrize("model", EMBEDDINGS, ids=repr)
 X = np.random.default_rng(0).standard_normal((90, 3))

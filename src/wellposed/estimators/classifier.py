@@ -15,6 +15,7 @@ from wellposed.estimators.inputs import check_inputs, check_labels, check_weight
 from wellposed.estimators.labels import codes_of, find_classes, signed_targets, with_class_weights
 from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
+from wellposed.estimators.unlabeled import fit_with_unlabeled, with_levels_of
 from wellposed.losses.logistic import class_scores
 from wellposed.parameters import on_host
 from wellposed.problems.model import Model
@@ -84,13 +85,18 @@ class KernelClassifier(ClassifierMixin, OnlineEstimator):
     ) -> None:
         self._keep_parameters(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to the rows of X. Rows that share a label in `groups` are held out together."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, unlabeled: Any = None
+    ) -> Self:
+        """Fit to the rows of X. Rows that share a label in `groups` are held out together.
+
+        `unlabeled` are more rows like X, without y. They help where y varies slowly along their clusters.
+        """
         with self._all_or_nothing():
-            X = check_inputs(self, X, reset=True)
+            X = check_inputs(self, with_levels_of(self, X, unlabeled), reset=True)
             self.classes_, codes = find_classes(check_labels(y, X.shape[0]))
             data = self._weighted_data(X, codes, sample_weight)
-            self._fit(data, flat=len(self.classes_) == 2, y=codes, groups=groups)
+            fit_with_unlabeled(self, data, unlabeled, len(self.classes_) == 2, codes, groups)
         return self
 
     @available_if(can_stream)

@@ -20,6 +20,7 @@ from wellposed.estimators.docstrings import with_shared_text
 from wellposed.estimators.inputs import as_columns, check_inputs, check_targets, check_weights
 from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
+from wellposed.estimators.unlabeled import fit_with_unlabeled, with_levels_of
 from wellposed.kernels import Precomputed
 from wellposed.parameters import check_choice, check_count, given
 from wellposed.problems.model import Model
@@ -103,11 +104,17 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     ) -> None:
         self._keep_parameters(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to the rows of X. Rows that share a label in `groups` are held out together."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, unlabeled: Any = None
+    ) -> Self:
+        """Fit to the rows of X. Rows that share a label in `groups` are held out together.
+
+        `unlabeled` are more rows like X, without y. They help where y varies slowly along their clusters.
+        """
         with self._all_or_nothing():
-            data, y = self._check_data(X, y, sample_weight, reset=True)
-            self._fit(data, flat=len(y.shape) == 1, y=y if hasattr(y, "dtype") else None, groups=groups)
+            data, y = self._check_data(with_levels_of(self, X, unlabeled), y, sample_weight, reset=True)
+            flat, y = len(y.shape) == 1, y if hasattr(y, "dtype") else None
+            fit_with_unlabeled(self, data, unlabeled, flat, y, groups)
         return self
 
     @available_if(can_stream)

@@ -95,7 +95,8 @@ def _gradient_products(features: FeatureMap, X: Rows, units: Array | float) -> A
     """Σₓ ∇k(x, zᵢ) · ∇k(x, zⱼ), in time that does not grow with the columns beyond that of K itself.
 
     With Q the slopes of the kernel's formula and a linear map a, the gradient is Qₓᵢ a(zᵢ) for a dot product.
-    For a distance it is 2 Qₓᵢ a(x − zᵢ), and 2 a(x − zᵢ) · a(x − zⱼ) = Sₓᵢ + Sₓⱼ − Sᵢⱼ for squared distances S.
+    For a distance it is 2 Qₓᵢ a(x − zᵢ). With the squared distances S after that map,
+    2 a(x − zᵢ) · a(x − zⱼ) = Sₓᵢ + Sₓⱼ − Sᵢⱼ.
     """
     term, slope, Z = single_term(features.kernel), Slope(features.kernel, 0), features.basis.centers
     scaling, units = np.asarray(term.scaling), units[term.column_index] if np.ndim(units) else units
