@@ -10,7 +10,7 @@ ROOT = Path(wellposed.__file__).parent
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "plots"},
-    {"tables", "diagnostics"},
+    {"tables", "diagnostics", "nn"},
     {"estimators", "inverse", "operators", "centers"},
     {"model_file", "priors"},
     {"encoding", "selection"},
@@ -20,7 +20,7 @@ LAYERS = [
     {"problems"},
     {"cluster"},
     {"engines"},
-    {"losses"},
+    {"losses", "outputs"},
     {"kernels"},
     {"data"},
     {"alerts", "atomic", "forks", "memory", "parameters"},

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from wellposed.estimators.regressor import KernelRegressor
     from wellposed.estimators.sketch import Sketch
     from wellposed.estimators.spectral import SpectralEmbedding
+    from wellposed.estimators.structured import StructuredPredictor
     from wellposed.estimators.two_sample import mmd_test
     from wellposed.inverse import solve
     from wellposed.model_file import load
@@ -21,6 +22,7 @@ __all__ = [
     "KernelRegressor",
     "Sketch",
     "SpectralEmbedding",
+    "StructuredPredictor",
     "load",
     "mmd_test",
     "solve",
@@ -34,11 +36,12 @@ _MODULES = {
     "KernelRegressor": "estimators.regressor",
     "Sketch": "estimators.sketch",
     "SpectralEmbedding": "estimators.spectral",
+    "StructuredPredictor": "estimators.structured",
     "load": "model_file",
     "mmd_test": "estimators.two_sample",
     "solve": "inverse",
 }
-_SUBMODULES = ("centers", "diagnostics", "kernels", "operators", "plots", "priors", "solvers")
+_SUBMODULES = ("centers", "diagnostics", "kernels", "nn", "operators", "plots", "priors", "solvers")
 
 
 def __getattr__(name: str) -> Any:

@@ -87,7 +87,7 @@ def _add_graph(estimator: Any, data: Dataset, unlabeled: Rows, flat: bool, y: An
             Threads(thread_count(estimator.n_jobs)),
         )
         features, has_shape = graph_features(geometry, X, centers, n_groups, engine, threads)
-        classes = class_scores(labeled.Y).argmax(axis=1) if classifies else None
+        classes = class_scores(labeled.targets()).argmax(axis=1) if classifies else None
         folds = deal_folds(
             len(numbers), classes, None if groups is None else np.asarray(groups)[numbers], rng
         )
@@ -110,8 +110,7 @@ def _add_graph(estimator: Any, data: Dataset, unlabeled: Rows, flat: bool, y: An
 def _geometry(request: Request, X: Points) -> Kernel:
     """What says which rows are near: a kernel of distances that was given, or else the usual lengths."""
     kernel = request.kernel
-    is_stated = isinstance(kernel, Kernel) and not kernel.has_auto and kernel.has_formula
-    if is_stated and all(term.statistic != "dot" for term in Form(kernel.trace).terms):
+    if isinstance(kernel, Kernel) and _measures_distances(kernel):
         return kernel
     codes = list(request.categorical)
     numbers = np.setdiff1d(np.arange(X.shape[1]), codes).tolist() if codes else None
@@ -119,6 +118,11 @@ def _geometry(request: Request, X: Points) -> Kernel:
     terms += [Laplacian("auto", columns=numbers)] if numbers != [] else []
     kernel = terms[0] if len(terms) == 1 else Product(terms)
     return scaled_kernel(dataclasses.replace(request, kernel=kernel), Dataset.unlabeled(X))
+
+
+def _measures_distances(kernel: Kernel) -> bool:
+    is_stated = kernel.has_formula and not kernel.has_auto
+    return is_stated and all(term.statistic != "dot" for term in Form(kernel.trace).terms)
 
 
 def _imitation(request: Request, kernels: list[Kernel], pool: Dataset, count: int, engine: Engine) -> Plan:

@@ -21,6 +21,8 @@ def _check_estimator(model: Any) -> None:
     if not (isinstance(model, BaseEstimator) and name_of(type(model))):
         raise TypeError(f"a model file holds one of wellposed's estimators, not {type(model).__name__}")
     check_is_fitted(model)
+    if name_of(type(model)) == "structured":
+        return _check_estimator(model.regressor_)
     _check_function(model)
     if hasattr(model, "running_"):
         _check_running(model.running_, model.centers_)

@@ -68,6 +68,14 @@ SCHEMAS = {
     "sketch.running": Schema(
         "estimators.running.RunningSummary", "kernel centers summary sample n_rows diagonal first_error"
     ),
+    "structured": Schema(
+        "estimators.structured.StructuredPredictor",
+        f"{_UNSUPERVISED} loss penalty fit_intercept validation time_budget",
+    ),
+    "structured.f1": Schema("outputs.labels.F1", "by_size by_count"),
+    "structured.hamming": Schema("outputs.labels.Hamming"),
+    "structured.kendall": Schema("outputs.rankings.Kendall", "n_items first"),
+    "structured.table": Schema("outputs.table.Table", "loss outputs axes inverse"),
     # Losses
     "loss.squared": Schema("losses.Squared"),
     "loss.logistic": Schema("losses.Logistic"),

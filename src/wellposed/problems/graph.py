@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import OneHotEncoder
 
-from wellposed.data.rows import Array, Points, densify, slices
+from wellposed.data.rows import Array, Points, slices
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import Threads
+from wellposed.engines.neighborhoods import has_neighborhoods
 from wellposed.kernels import Kernel
 from wellposed.kernels.forms import AnchoredForm, Form
 
@@ -38,8 +38,8 @@ def graph_features(
     are the Laplacian's eigenvectors by Galerkin's method, in a basis of kernel functions that are smoothed
     on the graph. μ₀ is the eigenvalue that follows those of `n_groups` clusters.
     """
-    W = _neighbor_graph(_coordinates(kernel, X))
-    degrees = W.sum(axis=1, dtype=float)
+    W = _neighbor_graph(kernel, X, engine)
+    degrees = W.sum(axis=1)
     walk, shares = sparse.diags_array(1 / degrees) @ W, (degrees / degrees.sum())[:, None]
     F = engine.matrix(kernel, X, centers, np.float32).dense()
     F = (F - np.average(F, axis=0, weights=degrees)).astype(np.float32)
@@ -67,26 +67,16 @@ def graph_features(
     return GraphFeatures(features, bool(values[0] < _SHAPE * roughness))
 
 
-def _coordinates(kernel: Kernel, X: Points) -> Points:
-    """The rows as the kernel's terms see them. A column of levels becomes indicators."""
-    parts = []
-    for anchors in AnchoredForm(Form(kernel.trace), X).anchors:
-        if anchors.statistic == "mismatch":
-            levels, weights = np.hsplit(anchors.points, 2)
-            encoder = OneHotEncoder(max_categories=100, sparse_output=False).fit(levels)
-            parts.append(encoder.transform(levels) * weights.mean() ** 0.5 / 2)
-        else:
-            parts.append(anchors.points)
-    return parts[0] if len(parts) == 1 else np.hstack([densify(part) for part in parts])
-
-
-def _neighbor_graph(points: Points) -> sparse.csr_array:
+def _neighbor_graph(kernel: Kernel, X: Points, engine: Engine) -> sparse.csr_array:
     """Symmetric weights, which fall with a neighbour's rank, and so suit dense and thin regions alike."""
-    n = points.shape[0]
-    count = min(_NEIGHBORS, n - 1)
-    near = NearestNeighbors(n_neighbors=count).fit(points).kneighbors(return_distance=False)
-    weights = np.tile(np.arange(1, count + 1, dtype=np.float32) ** -0.5, n)
-    W = sparse.csr_array((weights, near.ravel(), count * np.arange(n + 1)), (n, n))
+    n, count = X.shape[0], min(_NEIGHBORS, X.shape[0] - 1)
+    if has_neighborhoods(kernel, X):
+        near = engine.neighborhoods(kernel, X).nearest(X, count + 1)[:, 1:]
+    else:
+        points = AnchoredForm(Form(kernel.trace), X).coordinates
+        near = NearestNeighbors(n_neighbors=count).fit(points).kneighbors(return_distance=False)
+    weights = np.tile(np.arange(1, count + 1) ** -0.5, n)
+    W = sparse.csr_array((weights, near.clip(0).ravel(), count * np.arange(n + 1)), (n, n))
     return W + W.T
 
 

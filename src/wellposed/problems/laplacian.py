@@ -99,7 +99,8 @@ def _gradient_products(features: FeatureMap, X: Rows, units: Array | float) -> A
     2 a(x − zᵢ) · a(x − zⱼ) = Sₓᵢ + Sₓⱼ − Sᵢⱼ.
     """
     term, slope, Z = single_term(features.kernel), Slope(features.kernel, 0), features.basis.centers
-    scaling, units = np.asarray(term.scaling), units[term.column_index] if np.ndim(units) else units
+    scaling = np.asarray(term.scaling)
+    units = units[term.column_index] if isinstance(units, np.ndarray) else units
     if scaling.ndim == 2:
         metric = Gaussian(linear_map=scaling @ scaling.T * units, columns=term.columns)
     else:

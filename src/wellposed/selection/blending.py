@@ -67,8 +67,8 @@ def choose_blend(
     unit, axes = loss.penalty_unit(labeled) / labeled.n_rows, np.eye(labeled.n_features)
 
     def graph_model(ridge: float, data: Dataset) -> Model:
-        penalty, centers = ridge * unit, None if data.n_rows < len(axes) and loss.quadratic else axes
-        penalty = penalty if np.ptp(penalty) else float(penalty[0])
+        penalty = ridge * unit if np.ptp(unit) else float(ridge * unit[0])
+        centers = None if data.n_rows < len(axes) and loss.quadratic else axes
         model = fit(Plan(Linear(), penalty, centers, loss, fit_intercept=fit_intercept), data, engine)[0]
         if classifies and fit_intercept and ridge >= _RIDGES[0]:
             # With few labels, a fitted intercept outweighs the rest and gives most rows one class.
