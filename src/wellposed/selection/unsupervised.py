@@ -25,12 +25,16 @@ def scaled_kernel(request: Request, data: Dataset) -> Kernel:
     if isinstance(kernel, Precomputed):
         raise ValueError("A precomputed kernel is only for KernelRegressor and KernelClassifier.")
     if isinstance(kernel, str):
-        family = builtin.BY_NAME[given(kernel, "gaussian")]
-        kernel = Linear() if family is Linear else family(length_scale="auto")
+        kernel = named_kernel(kernel)
     if not kernel.has_auto:
         return kernel
     X = scale_sample(request, data)
     return starting_kernels(kernel, X, column_units(X), 1.0)[0]
+
+
+def named_kernel(name: str) -> Kernel:
+    family = builtin.BY_NAME[given(name, "gaussian")]
+    return Linear() if family is Linear else family(length_scale="auto")
 
 
 def scale_sample(request: Request, data: Dataset) -> Points:
@@ -52,6 +56,15 @@ def chosen_centers(request: Request, kernel: Kernel, data: Dataset, engine: Engi
     """A copy of the points that were given, or some of the rows. `usual` is their number for "auto"."""
     asked, points = request.centers, request.given_points
     count = min(center_count(request, usual), data.n_rows) if points is None else points.shape[0]
+    check_room_for_centers(count, engine)
+    if points is None:
+        selector = asked if isinstance(asked, Selector) else Uniform()
+        rng = named_rng(request.seed, "centers")
+        points = selector.select(data, CenterRequest(count, kernel, 0.0, engine, rng))
+    return points[:].astype(np.result_type(points.dtype, np.float32))
+
+
+def check_room_for_centers(count: int, engine: Engine) -> None:
     # A factor, a covariance, and the copies that adding or decomposing it makes.
     if not engine.host.holds(needed := 48 * count**2):
         memory = engine.host.memory
@@ -59,11 +72,6 @@ def chosen_centers(request: Request, kernel: Kernel, data: Dataset, engine: Engi
             f"{count:,} centres need {format_size(needed)} of {engine.host.memory_name}, but "
             f"{format_size(memory)} is available. Use {int((memory / 48) ** 0.5)} or fewer."
         )
-    if points is None:
-        selector = asked if isinstance(asked, Selector) else Uniform()
-        rng = named_rng(request.seed, "centers")
-        points = selector.select(data, CenterRequest(count, kernel, 0.0, engine, rng))
-    return points[:].astype(np.result_type(points.dtype, np.float32))
 
 
 def center_count(request: Request, usual: int) -> int:
