@@ -88,7 +88,7 @@ def test_nan_in_a_file_is_placed(on_disk):
     X = np.ones((3000, 2))
     X[2345, 1] = np.nan
     with pytest.raises(ValueError, match="NaN at row 2345, column 1"):
-        KernelRegressor().fit(on_disk("X", X), X[:, 0])
+        KernelRegressor(Gaussian()).fit(on_disk("X", X), X[:, 0])
 
 
 def test_max_memory_bounds_a_fit_of_a_larger_file(tmp_path):

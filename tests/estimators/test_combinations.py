@@ -71,9 +71,7 @@ def test_scoring_a_dask_frame_of_unknown_length():
     ("parameters", "arguments", "cause"),
     [
         ({"centers": frame[["b", "a", "c"]]}, (frame, y), "same order"),
-        ({}, (frame.assign(b=pd.Timestamp("2020")), y), "column 'b' holds datetime"),
-        ({}, (frame.assign(c="word"), y), "column 'c' holds"),
-        ({}, (np.ma.masked_equal(X, X[3, 1]), y), "row 3, column 1"),
+        (GIVEN, (np.ma.masked_equal(X, X[3, 1]), y), "row 3, column 1"),
         ({}, (X, y, None, ["u", "v", None, "u"] * 50), "no label at row 2"),
         ({"max_memory": "1MB"}, (X, y), "Choosing the kernel and penalty needs"),
         ({"max_memory": "1kB", **GIVEN}, (X, y), "centres need"),

@@ -26,7 +26,7 @@ def test_every_method_learns_at_the_rate_of_the_theory():
     from examples import rates
 
     sizes = 2 ** np.arange(9, 15)
-    slopes = {method: slope(sizes, risk) for method, risk in rates.risks(sizes, 1).items()}
+    slopes = {method: slope(sizes, risk) for method, risk in rates.risks(sizes, 3).items()}
     assert slopes == pytest.approx(dict.fromkeys(slopes, rates.THEORY), abs=0.1)
 
 
