@@ -25,6 +25,11 @@ def test_the_default_is_near_the_best_iterate(name):
     assert max(sweep({name: ill_posed.PROBLEMS[name]}, [100], (0.0, 1e-3, 1e-1))[name]) < 5
 
 
+def test_faint_noise_is_found_along_the_last_few_singular_vectors():
+    A, (_, sine, blocks, _) = ill_posed.tomography(196), ill_posed.solutions(196, 2, np.random.default_rng(4))
+    assert max(error_ratio(A, f, 1e-6, seed) for f in (sine, blocks) for seed in range(2)) < 5
+
+
 @pytest.mark.parametrize("name", ["blur", "2-D blur", "first derivative"])
 def test_an_operator_too_large_for_an_svd_is_regularized(name):
     assert max(sweep({name: ill_posed.LARGE[name]}, [6400], [0.03])[name]) < 2

@@ -6,6 +6,7 @@ import numpy as np
 
 from wellposed.data.rows import Array
 from wellposed.inverse import reference, rules
+from wellposed.inverse.least_squares import least_squares
 from wellposed.inverse.options import Options, checked, join
 from wellposed.inverse.reference import Reference
 from wellposed.problems.linear import LinearProblem
@@ -41,7 +42,7 @@ def _converge(problem: LinearProblem, options: Options) -> Result:
     """Iterate to the least-squares or the Tikhonov solution."""
     solver, tol, undamped = options.solver, options.tol, not problem.penalty.any()
     if solver.is_lsqr and undamped and tol is None:
-        return checked(reference.least_squares(problem, options.verbose, options.report), _NOT_SOLVED)
+        return checked(least_squares(problem, options.verbose, options.report), _NOT_SOLVED)
     # A linear iteration is too slow to be asked for every digit.
     default_tol = 1e-12 if undamped and not solver.is_linear else 1e-8
     return run(

@@ -79,7 +79,7 @@ def choose_penalty(problem: LinearProblem, solver: Solver, n_iter: int, rule: st
             first = int(np.argmax(misfit[:, j] <= target[j]))
             finer = np.geomspace(penalties[max(first - 1, 0)], penalties[first], 200)
             chosen[j] = finer[:-1][scan(finer[:-1])[0][:, j] <= target[j]].max(initial=penalties[first])
-    truth = by_svd(problem.with_penalty(0.0))
+    truth = by_svd(problem.with_penalty(0.0), for_rule=True)
     shares, own = (fitted_shares(solver, s**2, values, n_iter) for values in (penalties, chosen))
     for j, (exact, mean) in enumerate(zip(along.T / s, truth.solution.T @ V, strict=True)):
         risks = (
