@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from wellposed.data.rows import Array, as_points
-from wellposed.inverse.data import numbers, refuse_masked
+from wellposed.inverse.data import as_real, numbers, refuse_masked
 from wellposed.inverse.filters import fitted_shares
-from wellposed.inverse.matrices import as_operator, as_real, weigh_rows
+from wellposed.inverse.matrices import as_operator, weigh_rows
 from wellposed.kernels import Kernel
 from wellposed.parameters import check_count, check_positive
 from wellposed.problems.base import Eigensystem

@@ -40,3 +40,12 @@ def column_groups(weights: Array) -> list[Array]:
             )
         groups[column.tobytes()].append(j)
     return [np.array(group) for group in groups.values()]
+
+
+def as_real(U: Array) -> Array:
+    """The real and imaginary parts, in rows that take turns."""
+    return np.stack([U.real, U.imag], axis=1).reshape(-1, *U.shape[1:]).astype(float, copy=False)
+
+
+def as_complex(U: Array) -> Array:
+    return U[0::2] + 1j * U[1::2]

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
 from wellposed.data.rows import Array
-from wellposed.inverse.data import numbers, refuse_masked
-from wellposed.inverse.matrices import as_complex, as_operator, as_real
+from wellposed.inverse.data import as_complex, as_real, numbers, refuse_masked
+from wellposed.inverse.matrices import as_operator
 from wellposed.priors import Prior
 from wellposed.problems.linear import Operator
 from wellposed.problems.penalized import Norm, Squares
