@@ -64,7 +64,7 @@ def test_a_sorted_stream_does_not_keep_its_first_centres_or_scale():
     X = X[np.argsort(X[:, 0])]
     model = KernelPCA(3, centers=100, random_state=0).fit(X[:2])
     for batch in np.array_split(X[2:], 15):
-        model.partial_fit(batch)
+        model.partial_fit(batch).transform(batch[:1])
     whole = KernelPCA(3, kernel=model.kernel_, centers=200, random_state=0).fit(X)
     np.testing.assert_allclose(model.eigenvalues_, whole.eigenvalues_, rtol=0.01)
     assert model.kernel_.length_scale == pytest.approx(

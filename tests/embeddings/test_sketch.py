@@ -35,7 +35,8 @@ def test_added_sketches_give_the_fit_to_all_rows(tmp_path):
 def test_an_automatic_sketch_of_sorted_rows_predicts_well():
     sketch = Sketch(centers=150, random_state=0)
     for rows in np.array_split(np.argsort(X[:, 0]), 12):
-        sketch.update(X[rows], y[rows])
+        seen = sketch.update(X[rows], y[rows]).n_rows_
+    assert seen == len(X)
     assert np.std(sketch.regressor().predict(X) - y) < 0.11
 
 

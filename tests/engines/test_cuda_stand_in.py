@@ -251,7 +251,7 @@ def test_a_batch_that_fails_is_counted_once(trusted_card, monkeypatch):
     model, expected = (KernelRegressor(**PROBLEM, device="cpu").partial_fit(X[:50], Y[:50]) for _ in range(2))
     trusted_card.before_launch = failing(RuntimeError("launch failed"), after=2)
     with falling_back():
-        model.set_params(device="auto").partial_fit(X[50:], Y[50:])
+        model.set_params(device="auto").partial_fit(X[50:], Y[50:]).predict(X[:1])
     assert_same_model(model, expected.partial_fit(X[50:], Y[50:]))
 
 

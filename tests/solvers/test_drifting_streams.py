@@ -30,6 +30,9 @@ Y = truth(X) + NOISE
 @pytest.fixture(autouse=True)
 def few_first_rows(monkeypatch):
     monkeypatch.setattr("wellposed.estimators.online._FIRST_ROWS", 300)
+    monkeypatch.setattr(
+        "wellposed.estimators.backlog._MOST_ROWS", 0
+    )  # As if each batch were followed by a use.
 
 
 def stream(model, order, *arrays, size=450, **options):

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +11,7 @@ from tests.engines.conftest import gpu, open_gpu  # noqa: F401
 from tests.reference import smooth_problem
 from wellposed import KernelClassifier, KernelRegressor
 from wellposed.kernels import Gaussian
+from wellposed.problems.summary import Summary
 
 X, Y, X_TEST, Y_TEST = (part.astype(float) for part in synthetic(1500, 3, n_outputs=2, n_test=500))
 WEIGHTS = np.random.default_rng(0).uniform(0.1, 2, len(X))
@@ -68,6 +71,33 @@ def test_a_saved_stream_goes_on_unchanged(seen, tmp_path):
         m.partial_fit(X[seen:], Y[seen:]) for m in (model, wellposed.load(tmp_path / "model.wp"))
     )
     assert_array_equal(first.dual_coef_, second.dual_coef_)
+
+
+def test_batches_wait_until_the_model_is_used(monkeypatch):
+    model, solves = KernelRegressor(**GIVEN).partial_fit(X[:200], Y[:200]), []
+    solve = Summary.solve
+    monkeypatch.setattr(Summary, "solve", lambda *arguments: solves.append(1) or solve(*arguments))
+    stream(model, X[200:], Y[200:], edges=range(10, 1300, 10))
+    assert not solves
+    expected = KernelRegressor(**GIVEN).fit(X, Y)
+    assert_allclose(pickle.loads(pickle.dumps(model)).intercept_, expected.intercept_, atol=1e-7)
+    assert_allclose(model.predict(X_TEST), expected.predict(X_TEST), atol=1e-6)
+    assert len(solves) == 1
+
+
+def test_waiting_batches_keep_their_parameters_and_yield_to_a_new_fit():
+    model = stream(KernelRegressor(**GIVEN), X, Y).set_params(penalty=1.0)
+    assert model.penalty_ == 1e-4
+    assert model.partial_fit(X[:5], Y[:5]).penalty_ == 1.0
+    model.partial_fit(X[:5], Y[:5]).fit(X[:50], Y[:50, 0])
+    assert model.predict(X_TEST).shape == (500,)
+    assert model.stream_.weight == 50
+
+
+def test_the_rows_that_wait_are_bounded(monkeypatch):
+    monkeypatch.setattr("wellposed.estimators.backlog._MOST_ROWS", 300)
+    model = stream(KernelRegressor(**GIVEN), X, Y)
+    assert model._settled.stream_.weight >= 1200
 
 
 def test_a_reused_buffer_does_not_change_the_rows_that_were_kept():

@@ -11,6 +11,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.reservoir import stacked
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine
+from wellposed.estimators.backlog import DeferringEstimator
 from wellposed.estimators.base import KernelEstimator
 from wellposed.estimators.inputs import check_centers
 from wellposed.estimators.placement import fitting_engine
@@ -37,7 +38,7 @@ def can_stream(estimator: Any) -> bool:
     return True
 
 
-class OnlineEstimator(KernelEstimator):
+class OnlineEstimator(DeferringEstimator, KernelEstimator):
     """Refits the first rows whole. Later batches update a summary of the rows, or take solver steps.
 
     If the stream moves, the centres and whatever is "auto" are chosen again, on a sample of all its rows.
@@ -48,17 +49,31 @@ class OnlineEstimator(KernelEstimator):
     solver: Any
 
     def _fit(self, data: Dataset, *, flat: bool, y: Any = None, groups: Any = None) -> None:
+        if self.warm_start:
+            self._settle()
+        self._drop_backlog()
         super()._fit(data, flat=flat, y=y, groups=groups)
         self.stream_ = Stream(float(data.moments.total_weight))
 
     def _learn_batch(self, data: Dataset, *, flat: bool) -> None:
-        request = Request.from_params(
-            vars(self) | {"centers": check_centers(self)}, data.n_features, data.n_outputs
-        )
+        request, settled = self._batch_request(data), self._settled
         if not self.__sklearn_is_fitted__():
             return self._refit(request, data, 0, flat)
-        if data.n_outputs != (n_outputs := np.size(self.intercept_)):
+        if data.n_outputs != (n_outputs := np.size(settled.intercept_)):
             raise ValueError(f"y has {data.n_outputs} outputs, but earlier rows had {n_outputs}.")
+        # Steps depend on how the rows are cut into batches, and a summary does not.
+        # The first batch after `fit` does not wait either, since it may be refused for lack of memory.
+        is_under_way = settled.stream_.rows is not None or settled.stream_.history is not None
+        if is_under_way and _is_tikhonov(request) and not settled._takes_steps():
+            return self._learn_later(data)
+        return self._learn_now(data, request)
+
+    def _batch_request(self, data: Dataset) -> Request:
+        params = vars(self) | {"centers": check_centers(self)}
+        return Request.from_params(params, data.n_features, data.n_outputs)
+
+    def _learn_now(self, data: Dataset, request: Request | None = None) -> None:
+        request = request or self._batch_request(data)
         stream, flat = self.stream_, self.dual_coef_.ndim == 1
         if stream.seed is not None:
             request = dataclasses.replace(request, seed=stream.seed)
@@ -171,8 +186,7 @@ class OnlineEstimator(KernelEstimator):
 
     def _engine(self, request: Request, data: Dataset) -> Engine:
         solver = request.solver
-        is_tikhonov = solver.converges and not solver.spectral
-        if not (is_tikhonov or self._takes_steps()):
+        if not (_is_tikhonov(request) or self._takes_steps()):
             raise ValueError(
                 f"partial_fit cannot go on with {type(solver).__name__} and a penalty. Use solver='auto'."
             )
@@ -181,6 +195,10 @@ class OnlineEstimator(KernelEstimator):
         holder = solver if self._takes_steps() else SpectralCutoff()
         check_centers_fit(self.centers_.shape[0], holder, data, engine)
         return engine
+
+
+def _is_tikhonov(request: Request) -> bool:
+    return request.solver.converges and not request.solver.spectral
 
 
 def _joined(earlier: tuple[Points, Array, Array], batch: Dataset) -> Dataset:

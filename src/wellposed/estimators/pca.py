@@ -6,6 +6,7 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.engines.base import Engine
+from wellposed.estimators.backlog import DeferringEstimator
 from wellposed.estimators.docstrings import with_shared_text
 from wellposed.estimators.running import RunningSummary
 from wellposed.estimators.unsupervised import Embedding
@@ -18,7 +19,7 @@ _MOST_EXACT_ROWS = 20_000
 
 
 @with_shared_text
-class KernelPCA(Embedding):
+class KernelPCA(DeferringEstimator, Embedding):
     """The directions in a kernel's space along which the rows vary most.
 
     Parameters
@@ -57,8 +58,12 @@ class KernelPCA(Embedding):
         """Learn from one more batch of rows, in memory that does not grow with their number."""
         with self._all_or_nothing():
             check_count("n_components", self.n_components)
-            self._run(self._add_rows, Dataset.unlabeled(self._rows(X, streaming=True)))
+            learn = self._learn_later if hasattr(self._settled, "running_") else self._learn_now
+            learn(Dataset.unlabeled(self._rows(X, streaming=True)))
         return self
+
+    def _learn_now(self, data: Dataset) -> None:
+        self._run(self._add_rows, data)
 
     def _fit(self, request: Request, data: Dataset, engine: Engine) -> None:
         every_row = isinstance(request.centers, int) and request.centers == ALL_ROWS

@@ -11,6 +11,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Points
 from wellposed.engines import select_engine
 from wellposed.engines.base import Engine
+from wellposed.estimators.backlog import DeferringEstimator
 from wellposed.estimators.docstrings import with_shared_text
 from wellposed.estimators.inputs import as_columns, check_targets, check_weights
 from wellposed.estimators.pca import KernelPCA
@@ -29,7 +30,7 @@ _COLUMNS = ("n_features_in_", "feature_names_in_", "encoder_", "medians_")
 
 
 @with_shared_text
-class Sketch(UnsupervisedEstimator):
+class Sketch(DeferringEstimator, UnsupervisedEstimator):
     """The means of φ, φ φᵀ and φ y over some rows, for Nyström features φ, and a bounded sample of the rows.
 
     Sketches with the same kernel and centres add with `+`, and the sum is the sketch of all their rows.
@@ -80,7 +81,7 @@ class Sketch(UnsupervisedEstimator):
             if self.__sklearn_is_fitted__():
                 self._check_target_shape(shape)
             self.target_shape_ = shape
-            self._run(self._add_rows, data)
+            (self._learn_later if self.__sklearn_is_fitted__() else self._learn_now)(data)
         return self
 
     def empty(self) -> Self:
@@ -155,6 +156,9 @@ class Sketch(UnsupervisedEstimator):
         mean += features.model(missed, np.zeros(1)).predict(sample.X, engine)
         rows, weights = herd(self.kernel_, sample.X, mean[:, 0], count)
         return sample.X[rows], weights
+
+    def _learn_now(self, data: Dataset) -> None:
+        self._run(self._add_rows, data)
 
     def _add_rows(self, request: Request, data: Dataset, engine: Engine) -> None:
         learn = self.running_.with_rows if self.__sklearn_is_fitted__() else RunningSummary.start

@@ -41,7 +41,7 @@ class UnsupervisedEstimator(Estimator):
         return check_inputs(self, X, reset=first, streaming=streaming)
 
     def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_")]:
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_backlog"]:
             delattr(self, name)
 
     def _run(self, job: Callable[[Request, Dataset, Engine], None], data: Dataset) -> None:
