@@ -10,7 +10,7 @@ ROOT = Path(wellposed.__file__).parent
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "plots"},
-    {"tables", "diagnostics", "nn"},
+    {"tables", "diagnostics", "functionals", "nn"},
     {"estimators", "inverse", "operators", "centers"},
     {"model_file", "priors"},
     {"encoding", "selection"},

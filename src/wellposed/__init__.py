@@ -41,7 +41,17 @@ _MODULES = {
     "mmd_test": "estimators.two_sample",
     "solve": "inverse",
 }
-_SUBMODULES = ("centers", "diagnostics", "kernels", "nn", "operators", "plots", "priors", "solvers")
+_SUBMODULES = (
+    "centers",
+    "diagnostics",
+    "functionals",
+    "kernels",
+    "nn",
+    "operators",
+    "plots",
+    "priors",
+    "solvers",
+)
 
 
 def __getattr__(name: str) -> Any:

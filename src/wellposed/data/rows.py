@@ -38,11 +38,11 @@ class Subset:
     """Some rows of a source, by ascending row number, without a copy."""
 
     def __init__(self, source: Rows, rows: Array) -> None:
-        self._source, self._rows = source, rows
+        self.source, self._rows = source, rows
         self.shape = (len(rows), *source.shape[1:])
 
     def __getitem__(self, rows: Any) -> Points:
-        return self._source[self._rows[rows]]
+        return self.source[self._rows[rows]]
 
 
 def slices(count: int, step: int) -> list[slice]:
@@ -52,7 +52,7 @@ def slices(count: int, step: int) -> list[slice]:
 def row_width(source: Rows) -> int:
     """The number of values stored for an average row."""
     if isinstance(source, Subset):
-        return row_width(source._source)
+        return row_width(source.source)
     if sparse.issparse(source):
         return 1 + source.nnz // max(source.shape[0], 1)  # type: ignore[attr-defined]
     return math.prod(source.shape[1:])

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import sparse
 
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, Rows
 from wellposed.kernels import Kernel
 from wellposed.kernels.forms import Form
@@ -83,7 +84,7 @@ def has_neighborhoods(kernel: Kernel, X: Rows) -> bool:
     return (
         kernel.has_formula
         and any(term.statistic != "dot" for term in Form(kernel.trace).terms)
-        and not sparse.issparse(X[:1])
+        and not (are_functionals(X) or sparse.issparse(X[:1]))
     )
 
 

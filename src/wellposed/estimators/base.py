@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from wellposed.data.dataset import Dataset
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, Rows
 from wellposed.encoding.encoder import Encoder
 from wellposed.engines import select_engine
@@ -33,6 +34,7 @@ from wellposed.parameters import is_auto, on_host
 from wellposed.problems import precision
 from wellposed.problems.gradients import has_gradients, importances, input_gradients
 from wellposed.problems.model import Model
+from wellposed.selection.functionals.planning import choose_for_functionals
 from wellposed.selection.planning import Choice, choose
 from wellposed.selection.request import Request, rewinder
 from wellposed.selection.shortfall import warn_of_shortfall
@@ -140,7 +142,7 @@ class KernelEstimator(Estimator, ABC):
         if self.centers_.shape[0] * self.n_features_in_ > _MOST_DENSE_ENTRIES:
             raise AttributeError("feature_importances_ needs dense centres, and these are too many to hold.")
         engine = select_engine("cpu", n_jobs=self.n_jobs, max_memory=self.max_memory)
-        shares = importances(self._model(), self.centers_, engine)
+        shares = importances(self._model(), getattr(self.centers_, "points", self.centers_), engine)
         return shares if self.encoder_ is None else self.encoder_.sum_by_column(shares)
 
     def _fit(self, data: Dataset, *, flat: bool, y: Any = None, groups: Any = None) -> None:
@@ -159,9 +161,12 @@ class KernelEstimator(Estimator, ABC):
         if is_auto(device):
             check_card_holds_enough(request, data, engine)
         previous = self._model() if self.warm_start and self.__sklearn_is_fitted__() else None
+        if are_functionals(data.X, previous and previous.centers):
+            previous = None  # Functionals cannot be matched with the centres of an earlier fit.
+        chooser = choose_for_functionals if are_functionals(data.X) else choose
         with engine.limits():
             with stage("Choosing the model", _SEARCH_SHARE if request.needs_search else 0.05):
-                choice = choose(request, data, engine, validate=self._needs_held_out(request))
+                choice = chooser(request, data, engine, validate=self._needs_held_out(request))
             with stage(f"Preparing to solve for {data.n_rows:,} rows", 0.98):
                 model, result = fit(
                     choice.plan, choice.data, engine, previous, checkpoint.journal(choice.plan)
@@ -209,7 +214,10 @@ class KernelEstimator(Estimator, ABC):
 
     def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
         self.kernel_, self.penalty_ = model.kernel, penalty
-        self.centers_ = model.centers.astype(np.result_type(model.centers.dtype, np.float32))
+        if are_functionals(centers := model.centers):
+            self.centers_ = centers.merged()
+        else:
+            self.centers_ = centers.astype(np.result_type(centers.dtype, np.float32))
         self.dual_coef_ = model.coefficients[:, 0] if flat else model.coefficients
         self.intercept_ = float(model.intercept[0]) if flat else model.intercept
         self.result_ = dataclasses.replace(result, solution=self.dual_coef_, penalty=penalty)

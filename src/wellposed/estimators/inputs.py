@@ -9,9 +9,11 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from wellposed.cluster import is_dask
+from wellposed.data.functionals import Functionals
 from wellposed.data.rows import Array, Mapped, Points, Rows, as_points, scan
 from wellposed.engines.cuda.tensors import TensorRows
 from wellposed.estimators.columns import encode_numbers, encode_table, is_table
+from wellposed.estimators.functionals import check_functionals
 from wellposed.estimators.remote import in_host_memory, is_remote, remote_numbers
 from wellposed.selection.validation import refuse_missing
 
@@ -21,6 +23,8 @@ def check_inputs(estimator: Any, X: Any, *, reset: bool, streaming: bool = False
 
     An estimator that has an `encoder_` also takes tables and gaps. If `streaming`, it learns new levels.
     """
+    if isinstance(X, Functionals):
+        return check_functionals(estimator, X, reset=reset)
     encodes = hasattr(estimator, "encoder_")
     if encodes and is_table(estimator, X, reset):
         return encode_table(estimator, X, reset, streaming)

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from wellposed.cluster import is_dask
 from wellposed.data.dataset import Dataset
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, Rows, row_width
 from wellposed.engines import select_engine
 from wellposed.engines.base import Engine
@@ -36,7 +37,7 @@ def on_device(estimator: Any, job: Callable[[str], Value]) -> Value:
 def fitting_engine(estimator: Any, X: Rows, kernel: Any, centers: Any, device: str | None = None) -> Engine:
     """The engine for fitting on `device`, by default the estimator's own."""
     device = device or estimator.device
-    options = _options(estimator, device, X, kernel)
+    options = _options(estimator, device, X, kernel, centers)
     work = _work(X, centers)
     if not hasattr(X, "shards"):
         return select_engine(work=work, **options)
@@ -92,7 +93,7 @@ def _for_block(
 def _predict(estimator: Any, function: Callable[[Rows, Engine], Any], X: Rows, **overrides: Any) -> Any:
     def job(device: str) -> Any:
         # A model fitted on a card must still predict where that card is missing.
-        options = _options(estimator, device, X, estimator.kernel_)
+        options = _options(estimator, device, X, estimator.kernel_, estimator.centers_)
         options.update(overrides, required=False)
         return function(X, select_engine(work=_work(X, estimator.centers_), **options))
 
@@ -103,10 +104,11 @@ def _names_card(device: Any) -> bool:
     return str(device).startswith("cuda")
 
 
-def _options(estimator: Any, device: str, X: Rows, kernel: Any) -> dict[str, Any]:
+def _options(estimator: Any, device: str, X: Rows, kernel: Any, centers: Any) -> dict[str, Any]:
     """The arguments of `select_engine`."""
     required = _names_card(device)
-    if (required or is_auto(device)) and isinstance(kernel, Kernel) and not kernel.has_formula:
+    on_host_only = are_functionals(X, centers) or (isinstance(kernel, Kernel) and not kernel.has_formula)
+    if (required or is_auto(device)) and on_host_only:
         device = "cpu"
     elif is_auto(device) and isinstance(X, TensorRows):
         device = str(X.tensor.device)

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
@@ -14,9 +15,11 @@ from sklearn.utils.metaestimators import available_if
 from wellposed.alerts import warn
 from wellposed.cluster import is_dask
 from wellposed.data.dataset import Dataset
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
 from wellposed.estimators.docstrings import with_shared_text
+from wellposed.estimators.functionals import with_gradients
 from wellposed.estimators.inputs import as_columns, check_inputs, check_targets, check_weights
 from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
@@ -72,6 +75,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         For each output, how the size and the shape of held-out errors change from place to place.
     """
 
+    takes_functionals = True
     calibrate_std: bool | str
     posterior_: Posterior
     spreads_: list[Spread] | None = None
@@ -105,15 +109,27 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         self._keep_parameters(locals())
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, unlabeled: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        unlabeled: Any = None,
+        gradients: Any = None,
     ) -> Self:
-        """Fit to the rows of X. Rows that share a label in `groups` are held out together.
+        """Fit to the rows of X, which are points or `wellposed.functionals`.
 
-        `unlabeled` are more rows like X, without y. They help where y varies slowly along their clusters.
+        Rows that share a label in `groups` are held out together. `unlabeled` are more rows like X, without
+        y. They help where y varies slowly along their clusters. `gradients` has the derivatives of y in each
+        feature, in the shape that `predict_gradient` gives, with NaN for those that were not observed.
         """
         with self._all_or_nothing():
+            if (gradients is not None or are_functionals(X)) and not (groups is None and unlabeled is None):
+                raise ValueError("Functionals and gradients cannot be fitted with groups or unlabeled rows.")
             data, y = self._check_data(with_levels_of(self, X, unlabeled), y, sample_weight, reset=True)
             flat, y = len(y.shape) == 1, y if hasattr(y, "dtype") else None
+            if gradients is not None:
+                data, y = with_gradients(self, data, gradients, flat=flat), None
             fit_with_unlabeled(self, data, unlabeled, flat, y, groups)
         return self
 
@@ -124,6 +140,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             data, y = self._check_data(
                 X, y, sample_weight, reset=not self.__sklearn_is_fitted__(), streaming=True
             )
+            if are_functionals(data.X, getattr(self, "centers_", None)):
+                raise ValueError("partial_fit takes only points, and cannot go on from a fit to functionals.")
             self._update_on_device(lambda: self._learn_batch(data, flat=len(y.shape) == 1))
         return self
 
@@ -208,7 +226,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     def _std_factors(self, rows: Rows, values: Array, std: Array) -> Array:
         """What turns the posterior's `std`, where f has these `values`, into that of y."""
         factors = self.loss_.noise_scale(values)
-        if self.spreads_ is None:
+        if self.spreads_ is None or are_functionals(rows):
             return factors
         by_output = (part.reshape(len(std), -1).T for part in (self.loss_.predictions(values), std))
         local = [spread.factors(rows, *own) for spread, *own in zip(self.spreads_, *by_output, strict=True)]
@@ -216,6 +234,9 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
 
     def _bounds(self, coverage: float, rows: Rows, engine: Engine) -> tuple[Array, ...]:
         mean, std = (part.reshape(rows.shape[0], -1) for part in self._predictions_with_std(rows, engine))
+        if are_functionals(rows):  # Held-out errors and the noise say nothing of a derivative or an integral.
+            half_width = std * ndtri((1 + coverage) / 2)
+            return self._shaped_as_targets(mean - half_width), self._shaped_as_targets(mean + half_width)
         if self.loss_.quadratic and not self.posterior_.noise.any():  # It is that of f, without the noise.
             std = np.sqrt(std**2 + self.posterior_.signal * self.posterior_.penalty * self.stream_.weight)
         pairs = list(zip(self.spreads_ or [Spread()] * mean.shape[1], mean.T, strict=True))
@@ -237,6 +258,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         self.posterior_, self.spreads_ = error_bars(
             choice.plan, model, choice.data, trial, engine, codes, leaves_one_out=own
         )
+        if self.calibrate_std and choice.findings.variances:
+            self.posterior_.signal, self.posterior_.noise = choice.findings.variances
 
     def _store(self, model: Model, penalty: Any, result: Result, *, flat: bool) -> None:
         super()._store(model, penalty, result, flat=flat)

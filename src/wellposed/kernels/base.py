@@ -12,9 +12,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, Points, as_points
 from wellposed.kernels.expressions import Expression
 from wellposed.kernels.forms import AnchoredForm, Form
+from wellposed.kernels.observations import gram, gram_diagonal
 from wellposed.parameters import Parameters, check_positive, is_auto
 
 
@@ -29,10 +31,15 @@ class Kernel(Parameters, ABC):
 
     @abstractmethod
     def __call__(self, A: Any, B: Any = None) -> Array:
-        """The float64 matrix of k(a, b) for the rows of A and B, or of A and A."""
+        """The float64 matrix of k(a, b) for the rows of A and B, or of A and A.
+
+        The built-in kernels also take functionals for either, and then give Lᵢ Lⱼ′ k.
+        """
 
     def diagonal(self, X: Points) -> Array:
         """k(x, x) for each row."""
+        if are_functionals(X):
+            return gram_diagonal(self, X)
         blocks = (X[start : start + 64] for start in range(0, X.shape[0], 64))
         return np.concatenate([np.diag(self(block, block)) for block in blocks])
 
@@ -136,10 +143,12 @@ class Composite(Kernel):
         return cls(tuple(k for part in parts for k in (part.kernels if type(part) is cls else [part])))
 
     def __call__(self, A: Any, B: Any = None) -> Array:
+        if are_functionals(A, B):
+            return gram(self, A, B)
         return reduce(type(self).combine, (kernel(A, A if B is None else B) for kernel in self.kernels))
 
     def diagonal(self, X: Points) -> Array:
-        if type(self).__call__ is not Composite.__call__:
+        if are_functionals(X) or type(self).__call__ is not Composite.__call__:
             return super().diagonal(X)
         return reduce(type(self).combine, (kernel.diagonal(X) for kernel in self.kernels))
 

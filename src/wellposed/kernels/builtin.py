@@ -94,6 +94,10 @@ class Periodic(FormulaKernel):
         cos, sin = np.hsplit(self.warp_columns(X), 2)
         return np.hstack([2 * np.pi * part / self.period for part in (-sin, cos)])
 
+    def warp_curvatures(self, X: Array) -> Array:
+        circles = np.hsplit(self.warp_columns(X), 2)
+        return np.hstack([-((2 * np.pi / np.asarray(self.period)) ** 2) * part for part in circles])
+
     def check(self) -> None:
         super().check()
         for period in np.asarray(self.period).tolist() if np.ndim(self.period) else [self.period]:

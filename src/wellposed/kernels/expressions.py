@@ -85,6 +85,16 @@ class Expression:
         return total
 
     @remembered
+    def renamed(self, pairs: tuple[tuple[Atom, "Expression"], ...]) -> "Expression":
+        """`substitute`, for callers that do the same again and again."""
+        return self.substitute(dict(pairs))
+
+    def normalized(self) -> tuple[float, "Expression"]:
+        """A number and an expression whose product this is. Its multiples give the same expression."""
+        size = self.monomials[0][1] if self.monomials else 1.0
+        return size, Expression(tuple((monomial, c / size) for monomial, c in self.monomials))
+
+    @remembered
     def __add__(self, other: "Expression | float") -> "Expression":
         return Expression(_collect(self.monomials + _lift(other).monomials))
 

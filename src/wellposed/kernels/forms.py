@@ -39,8 +39,8 @@ class Form:
     def program(self, units: Sequence[float] = ()) -> Program:
         """The steps from the statistics to the kernel's value. Each statistic is its input times a unit."""
         atoms = [Atom("statistic", number) for number in range(len(units))]
-        scaled = {atom: unit * atom.raised() for atom, unit in zip(atoms, units, strict=True)}
-        return program_for(self.expression.substitute(scaled) if scaled else self.expression)
+        scaled = tuple((atom, unit * atom.raised()) for atom, unit in zip(atoms, units, strict=True))
+        return program_for(self.expression.renamed(scaled) if scaled else self.expression)
 
     def value(self, statistics: Sequence[Any]) -> Any:
         return self.program().run(statistics, self.constants)[0]

@@ -113,6 +113,9 @@ class _Amplitude:
     def gradient(self, theta: Array, X: Points, amplitude: Any, W: Array) -> Array:
         return np.array([amplitude * W.sum()])
 
+    def from_columns(self, parts: list[Array]) -> Array:
+        return np.array([np.sum(parts)])
+
 
 class _Lengths:
     """One term's lengths and map. Its value is the statistic of each pair of rows."""
@@ -141,6 +144,12 @@ class _Lengths:
         if len(added):
             moved.linear_map = (np.eye(self._d) if mixing is None else mixing) + added.reshape(self._d, -1)
         return moved
+
+    def from_columns(self, parts: list[Array]) -> Array:
+        """The gradient, from parts of that in the logarithms of factors on the embedded columns."""
+        total = np.sum(parts, axis=0)
+        each = total.reshape(-1, self._d).sum(axis=0)[self._separate] if len(self._separate) else []
+        return np.append(np.full(self._counts[0], total.sum()), each)
 
     def value(self, theta: Array, X: Points) -> Array:
         if len(self._separate):

@@ -2,16 +2,19 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, Points, as_points
 from wellposed.kernels.base import Kernel
 from wellposed.kernels.expressions import Atom, Expression
 from wellposed.kernels.forms import AnchoredForm, Form
+from wellposed.kernels.observations import gram
 from wellposed.kernels.pairwise import Anchors, Statistic, self_statistic
 from wellposed.parameters import is_auto
 
@@ -47,6 +50,10 @@ class FormulaKernel(Kernel):
         """The derivative of each entry of `warp_columns(X)` with respect to its column."""
         return np.ones(X.shape)
 
+    def warp_curvatures(self, X: Array) -> Array | None:
+        """The second derivatives of a `warp_columns` that bends smoothly, and None for any other."""
+        return None
+
     @property
     def column_index(self) -> Array | slice:
         return slice(None) if self.columns is None else np.asarray(self.columns)
@@ -71,6 +78,28 @@ class FormulaKernel(Kernel):
         scaling = self._scaling(slopes.shape[1])
         by_warp = (by_point @ scaling.T if scaling.ndim == 2 else by_point * scaling) * slopes[:, None]
         return by_warp.reshape(*by_warp.shape[:2], -1, X.shape[1]).sum(axis=2)
+
+    def push_forward(self, X: Array, *directions: Array) -> Array:
+        """The derivative of `embed` along one direction or two, each of them rows × count × columns."""
+        along = np.prod(np.broadcast_arrays(*directions), axis=0)
+        if self.scaling is None:
+            slopes: Any = self.warp_slopes(X) if len(directions) == 1 else self.warp_curvatures(X)
+            along = np.tile(along, slopes.shape[1] // X.shape[1]) * slopes[:, None]
+        scaling = self._scaling(along.shape[2])
+        return along @ scaling if scaling.ndim == 2 else along * scaling
+
+    def check_smoothness(self, order: int, X: Array) -> None:
+        """Raise a ValueError unless the kernel's functions have derivatives of this order at such points."""
+        s = Atom("statistic", 0)
+        slope = reduce(Expression.derivative, [s] * order, self.formula(s.raised()))
+        is_smooth = self.statistic == "dot" or (self.statistic == "sqeuclidean" and not slope.is_singular)
+        bends = order == 1 or self.scaling is not None or self.warp_curvatures(X[:1]) is not None
+        if not (is_smooth and bends and self.is_differentiable):
+            name = type(self).__name__ + (f"(nu={self.nu})" if hasattr(self, "nu") else "")
+            raise ValueError(
+                f"{name}{' with a warp' * is_smooth} is too rough for a derivative of order {order} "
+                "along its columns. Fit with Gaussian or Matern(nu=2.5), whose lengths may be 'auto'."
+            )
 
     @property
     def scaling(self) -> Array | None:
@@ -109,6 +138,8 @@ class FormulaKernel(Kernel):
         return Anchors(self, Z)
 
     def __call__(self, A: Any, B: Any = None) -> Array:
+        if are_functionals(A, B):
+            return gram(self, A, B)
         A = as_points(A)
         B = A if B is None else as_points(B)
         if A.shape[1] != B.shape[1]:
@@ -117,7 +148,7 @@ class FormulaKernel(Kernel):
         return AnchoredForm(Form(self.trace), B).evaluate(A)
 
     def diagonal(self, X: Points) -> Array:
-        if not self.has_formula:
+        if are_functionals(X) or not self.has_formula:
             return super().diagonal(X)
         form, dot = Form(self.trace), self.statistic == "dot"
         return form.value(

@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
+from wellposed.data.functionals import Functionals
 from wellposed.kernels import Kernel, Precomputed
 from wellposed.model_file.schemas import name_of
 from wellposed.uncertainty.calibration import Calibration
@@ -57,7 +58,9 @@ def _check_function(model: Any) -> None:
     _require(isinstance(model.kernel_, Kernel), "kernel_ is not a kernel")
     model.kernel_.check_features(n_features)
     for name in ("centers_", "dual_coef_", "intercept_") if has_coefficients else ("centers_",):
-        value = getattr(model, name)
+        if isinstance(value := getattr(model, name), Functionals):
+            value.check()
+            continue
         values = np.asarray(value.data if sparse.issparse(value) else value)
         is_finite = values.dtype.kind in "iuf" and np.isfinite(values).all()
         _require(is_finite, f"{name} is not all finite numbers")

@@ -94,8 +94,10 @@ SCHEMAS = {
     "kernel.sum": Schema("kernels.Sum", "kernels"),
     "kernel.product": Schema("kernels.Product", "kernels"),
     "kernel.precomputed": Schema("kernels.Precomputed"),
+    "functionals": Schema("data.functionals.Functionals", "points directions terms weights blocks"),
     # Solvers
     "solver.direct": Schema("solvers.Direct"),
+    "solver.refined": Schema("solvers.direct.Refined"),
     "solver.falkon": Schema("solvers.Falkon", "preconditioner_rows neighbors"),
     "solver.landweber": Schema("solvers.Landweber", "step_size"),
     "solver.chebyshev": Schema("solvers.Chebyshev", "step_size nu"),
@@ -106,6 +108,7 @@ SCHEMAS = {
     "solver.cutoff": Schema("solvers.SpectralCutoff"),
     "solver.iterated_tikhonov": Schema("solvers.IteratedTikhonov"),
     "solver.newton": Schema("solvers.newton.Newton", "preconditioner_rows refresh_after"),
+    "solver.gauss_newton": Schema("functionals.collocation.GaussNewton"),
     # Centres
     "centers.uniform": Schema("centers.Uniform", "count"),
     "centers.leverage_scores": Schema("centers.LeverageScores", "count"),

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from wellposed.data.functionals import Functionals
 from wellposed.kernels import as_kernel
 from wellposed.model_file.schemas import SCHEMAS, is_fitted_name, name_of
 from wellposed.parameters import on_host
@@ -49,7 +50,7 @@ def flatten(value: Any, arrays: Tensors, place: str = "model") -> Any:
         return {"type": "csr", "shape": list(map(int, matrix.shape)), **each(parts)}
     if hasattr(value, "to_numpy"):  # Centres may be a data frame.
         value = value.to_numpy()
-    if hasattr(value, "__array__"):
+    if hasattr(value, "__array__") and not isinstance(value, Functionals):
         return _flatten_array(np.asarray(on_host(value)), arrays, place)
     if isinstance(value, np.random.RandomState):
         return {"type": "random_state", **each([("state", value.get_state())])}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from wellposed.data.functionals import Functionals
 from wellposed.data.rows import Array, Points, Rows, densify, slices
 from wellposed.engines.base import Engine, KernelMatrix
 from wellposed.kernels import FormulaKernel, Kernel
@@ -55,6 +56,12 @@ def input_gradients(model: Model, X: Rows, engine: Engine) -> Array:
         raise NotEnoughMemory(
             f"Gradients are dense: for {n:,} rows of {d:,} features they need {format_size(needed)}."
         )
+    if isinstance(model.centers, Functionals):
+        parts = (
+            Functionals.jets(densify(X[rows]).astype(float), values=False)
+            for rows in slices(n, 1 + _BLOCK_ENTRIES // d**2)
+        )
+        return np.vstack([model.predict(part, engine) for part in parts]).reshape(n, d, t).swapaxes(1, 2)
     gradients = np.zeros((n, t, d))
     engine.expect(n * m)
     roomy = engine.host.holds(64 * min(_BLOCK_ENTRIES, n * (t * d + m)))

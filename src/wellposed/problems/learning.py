@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 
 from wellposed.alerts import warn
+from wellposed.data.columns import squares
 from wellposed.data.dataset import Dataset, Moments
 from wellposed.data.rows import Array, Mapped, Points
 from wellposed.engines.base import Engine, KernelMatrix, Precision, Symmetric
@@ -175,6 +176,19 @@ class LearningProblem(Problem):
     def solve_directly(self) -> Array:
         G, rhs = self._system()
         return G.solve(self.penalty, rhs)
+
+    def solve_by_refinement(self, steps: int) -> Array:
+        """Add a Cholesky solve on each residual, for as long as that shrinks it."""
+        G, rhs = self._system()
+        matrix, inverse = G.dense(), G.inverse(self.penalty.max())
+        x, residual = np.zeros_like(rhs), rhs
+        for _ in range(steps):
+            trial = x + inverse(residual)
+            left = rhs - matrix @ trial - self.penalty * trial
+            if not (gains := squares(left) < squares(residual)).any():
+                break
+            x, residual = np.where(gains, trial, x), np.where(gains, left, residual)
+        return x
 
     @property
     def noise(self) -> float:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from wellposed.data.functionals import Functionals, are_functionals
 from wellposed.data.rows import Array, Points, Rows, blocks, row_width, slices
 from wellposed.engines.base import NO_ALLOWANCE, Allowance, Engine, Precision
 from wellposed.kernels import Kernel
@@ -30,6 +31,12 @@ class Model:
     intercept: Array
 
     def predict(self, X: Rows, engine: Engine, policy: PrecisionPolicy = CHECKED) -> Array:
+        if are_functionals(X, self.centers):
+            shares = X.of_one[:, None] if isinstance(X, Functionals) else 1.0
+            return (
+                engine.matrix(self.kernel, X, self.centers).product(self.coefficients)
+                + shares * self.intercept
+            )
         work = X.shape[0] * len(self.coefficients) * (20 + row_width(X))
         if work <= _TINY_WORK and self._anchored:
             return self._anchored.evaluate(X[:]) @ self.coefficients + self.intercept

@@ -32,6 +32,8 @@ class Findings:
     path: Path | None = None
     error: float | None = None
     held_out: HeldOut | None = None
+    # Where no rows were held out, each output's signal and noise variances by the likelihood.
+    variances: tuple[Array, Array] | None = None
 
 
 def tune(

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, LeaveOneOut, check_cv
 
 from wellposed.data.dataset import Dataset
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import BLOCK_ENTRIES, Array, Mapped
 from wellposed.parameters import is_auto, is_count
 from wellposed.selection.copies import with_copies
@@ -120,7 +121,7 @@ def _merged(splits: Iterable[tuple[Array, Array]], least: int) -> Iterator[tuple
 def hold_out(data: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset]:
     """The data with no weight on the held-out rows, and those rows in memory. A splitter's last fold."""
     validation = check_validation(validation, data.X, seed=seed)
-    if isinstance(validation, Dataset | Folds) or data.n_rows > _MOST_COMPARED:
+    if isinstance(validation, Dataset | Folds) or data.n_rows > _MOST_COMPARED or are_functionals(data.X):
         return splits(data, validation, seed, most=1)[0]
     rng = np.random.default_rng([seed, 11])
     rows = with_copies(data, _random_rows(data, validation, rng), rng)

@@ -7,9 +7,11 @@ import numpy as np
 from scipy import linalg
 
 from wellposed.data.dataset import Dataset
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, densify
 from wellposed.engines.base import Engine
 from wellposed.fitting import Plan
+from wellposed.fitting.functionals import variance_about_constant
 from wellposed.losses import Loss
 from wellposed.problems.learning import least_penalty
 from wellposed.problems.model import Model
@@ -86,7 +88,8 @@ def error_bars(
         )
         posterior.signal = noise / np.maximum(posterior.penalty * data.n_rows, 1e-12)
     elif plan.fit_intercept:
-        posterior.signal = np.where(data.moments.variance > 0, data.moments.variance, 1.0)
+        variance = variance_about_constant(data) if are_functionals(data.X) else data.moments.variance
+        posterior.signal = np.where(variance > 0, variance, 1.0)
     return posterior, spreads
 
 

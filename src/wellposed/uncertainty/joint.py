@@ -37,7 +37,7 @@ def covariances(variance: Variance, X: Points, std: Array, engine: Engine) -> Ar
     for penalty in np.unique(variance.penalty):
         correlation, variances = _correlation(variance, X, float(penalty), engine)
         for output in np.flatnonzero(variance.penalty == penalty).tolist():
-            scale = std[:, output] * np.sqrt(_signal_shares(variance, variances, output))
+            scale = std[:, output] * np.sqrt(_signal_shares(variance, X, variances, output))
             for rows in slices(n, 1 + _BLOCK_ENTRIES // n):
                 result[output, rows] = correlation[rows] * (scale[rows, None] * scale)
             np.fill_diagonal(result[output], std[:, output] ** 2)
@@ -48,9 +48,11 @@ def covariances(variance: Variance, X: Points, std: Array, engine: Engine) -> Ar
 def draws(variance: Variance, X: Points, n_samples: int, rng: np.random.Generator, engine: Engine) -> Array:
     """Rows × outputs × samples, with the posterior's correlation, a mean of 0 and a variance of 1."""
     n, result = X.shape[0], np.empty((X.shape[0], len(variance.penalty), n_samples))
-    is_large = n > _MOST_DENSE_ROWS and has_neighborhoods(variance.kernel, variance.centers)
+    is_large = n > _MOST_DENSE_ROWS and all(
+        has_neighborhoods(variance.kernel, Z) for Z in (variance.centers, X)
+    )
     for penalty in np.unique(variance.penalty):
-        if is_large or variance.is_local(engine):
+        if is_large or variance.is_local(engine, X):
             order, factor, std = variance.local(engine).correlation(densify(X), float(penalty))
             variances = np.empty(n)
             variances[order] = std**2
@@ -66,22 +68,22 @@ def draws(variance: Variance, X: Points, n_samples: int, rng: np.random.Generato
                 f[order] = root @ white[:rank]
             else:
                 f[order] = factor.propagate(np.sqrt(factor.variances)[:, None] * white) / std[:, None]
-            shares = _signal_shares(variance, variances, output)[:, None]
+            shares = _signal_shares(variance, X, variances, output)[:, None]
             f *= np.sqrt(shares)
             f += np.sqrt(1 - shares) * rng.standard_normal(f.shape)
     return result
 
 
-def _signal_shares(variance: Variance, variances: Array, output: int) -> Array:
+def _signal_shares(variance: Variance, X: Points, variances: Array, output: int) -> Array:
     """The share of each row's variance that is f's. The rest is noise, which rows do not share."""
-    signal, noise = variance.posterior.signal[output] * variances, variance.posterior.noise[output]
-    return signal / (signal + noise) if noise else np.ones(len(variances))
+    signal, noise = variance.posterior.signal[output] * variances, variance.noise(X)[:, output]
+    return np.divide(signal, signal + noise, out=np.ones(len(variances)), where=noise > 0)
 
 
 def _correlation(variance: Variance, X: Points, penalty: float, engine: Engine) -> tuple[Array, Array]:
     """That of f, and its variances."""
     n, variances = X.shape[0], None
-    if variance.is_local(engine):
+    if variance.is_local(engine, X):
         order, factor, std = variance.local(engine).correlation(densify(X), penalty)
         C, places = np.empty((n, n)), order.argsort()
         for rows in slices(n, 1 + _BLOCK_ENTRIES // n):

@@ -13,6 +13,7 @@ from scipy import linalg
 
 from wellposed.alerts import warn
 from wellposed.data.dataset import Dataset
+from wellposed.data.functionals import Functionals, are_functionals
 from wellposed.data.rows import Array, Points, Rows, blocks, densify, slices
 from wellposed.engines.base import Engine, LinearMap
 from wellposed.engines.neighborhoods import has_neighborhoods, tree_width
@@ -24,6 +25,7 @@ from wellposed.uncertainty.local import LocalProcess
 # Up to here the covariance of the features is cheap to estimate, and small enough to store.
 _FEW_CENTERS = 256
 MOST_LINEAR_FEATURES = 2048
+_FUNCTIONAL_FEATURES = 1024
 _COVARIANCE_ROWS = 2048
 _BLOCK_ENTRIES = 2**23
 _ENTRY_BYTES = 48  # A block of K and its working copies.
@@ -60,13 +62,20 @@ class Posterior:
             if data.weights is not None:
                 weights = data.row_weights()
                 posterior.shares = weights[weights > 0] / weights.sum()
-        elif centers.shape[0] <= max(_FEW_CENTERS, data.n_features * spans):
-            features = FeatureMap(kernel, centers, engine)
-            sample = data.sample(max(_COVARIANCE_ROWS, 8 * centers.shape[0]), np.random.default_rng(0))
+        elif are_functionals(data.X) or centers.shape[0] <= max(_FEW_CENTERS, data.n_features * spans):
+            # Values at the centres cannot stand in for functionals. Fewer features overstate the variance.
+            some = slice(
+                None, None, 1 + (centers.shape[0] - 1) // _FUNCTIONAL_FEATURES * are_functionals(data.X)
+            )
+            features = FeatureMap(kernel, centers[some], engine)
+            sample = data.sample(
+                max(_COVARIANCE_ROWS, 8 * features.centers.shape[0]), np.random.default_rng(0)
+            )
             inputs = Dataset.unlabeled(sample.X, sample.weights)
             values, vectors = linalg.eigh(features.moments(inputs, np.float64, centered=False).matrix.dense())
             posterior.spectrum = values.clip(np.finfo(float).tiny)
-            posterior.directions = features.coefficients(vectors)
+            posterior.directions = np.zeros((centers.shape[0], len(values)))
+            posterior.directions[some] = features.coefficients(vectors)
         return posterior
 
 
@@ -86,8 +95,13 @@ class Variance:
         self._factorized: tuple[object, LinearMap] | None = None
         self._local: LocalProcess | None = None
 
-    def is_local(self, engine: Engine) -> bool:
-        """Local variances also stand in when the dense factor would not fit in the host's memory."""
+    def is_local(self, engine: Engine, X: Rows | None = None) -> bool:
+        """Local variances also stand in when the dense factor would not fit in the host's memory.
+
+        They are for points, so rows X that are functionals always need the dense factor.
+        """
+        if are_functionals(X):
+            return False
         if self.posterior.is_local or self.posterior.spectrum is not None:
             return self.posterior.is_local
         fits = self._factorized is not None or self._factor_fits(engine.host)
@@ -99,10 +113,16 @@ class Variance:
         return self._local
 
     def std(self, X: Rows, engine: Engine) -> Array:
-        return np.sqrt(self.posterior.signal * self(X, engine) + self.posterior.noise)
+        return np.sqrt(self.posterior.signal * self(X, engine) + self.noise(X))
+
+    def noise(self, X: Rows) -> Array:
+        """Its variance, for rows × outputs. A functional other than a value has only the uncertainty of f."""
+        return self.posterior.noise * (
+            X.are_values[:, None] if isinstance(X, Functionals) else np.ones((1, 1))
+        )
 
     def __call__(self, X: Rows, engine: Engine) -> Array:
-        if self.is_local(engine):
+        if self.is_local(engine, X):
             return self._from_surroundings(X, engine)
         variance, size = np.empty((X.shape[0], len(self.penalty))), self.centers.shape[0]
         engine.expect(size * max(size, X.shape[0]))

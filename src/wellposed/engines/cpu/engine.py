@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, Points, Rows
 from wellposed.engines.base import NO_ALLOWANCE, Allowance, Basis, Engine, Precision, Symmetric
 from wellposed.engines.cpu.basis import HostBasis
 from wellposed.engines.cpu.covariance import FEATURE_ROWS
+from wellposed.engines.cpu.functionals import FunctionalMatrix, pairs_in_product
 from wellposed.engines.cpu.linear import LinearMatrix
 from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, EvaluatedMatrix, HostMatrix
 from wellposed.engines.cpu.multipole.costs import Estimate
@@ -60,6 +62,8 @@ class CpuEngine(Engine):
     def matrix(
         self, kernel: Kernel, X: Rows, Z: Points, precision: Precision = np.float64, *, cache_bytes: int = 0
     ) -> HostMatrix:
+        if are_functionals(X, Z):
+            return FunctionalMatrix(kernel, X, Z, self, self.threads, cache_bytes, self._compiles)
         layout = (X, Z.shape[0], self.threads, cache_bytes, precision)
         if not kernel.has_formula:
             return EvaluatedMatrix(lambda rows: kernel(rows, Z), *layout)
@@ -101,6 +105,8 @@ class CpuEngine(Engine):
         precision: Precision,
         allowance: Allowance = NO_ALLOWANCE,
     ) -> float:
+        if are_functionals(X, Z):
+            return pairs_in_product(X, Z) * n_outputs * self.entry_seconds(Z.shape[1], 1, np.float64)
         dense = super().product_seconds(kernel, X, Z, n_outputs, precision) / (2 if X is Z else 1)
         estimate = self._fast_sums(kernel, X, Z, precision)
         return min(dense, estimate.relaxed(allowance).product_seconds(n_outputs)) if estimate else dense

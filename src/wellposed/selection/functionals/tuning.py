@@ -1,0 +1,193 @@
+"""The order in which kernels are tried for functionals: on a small sample first, and then on a larger one."""
+
+import dataclasses
+import sys
+from functools import cached_property
+
+import numpy as np
+
+from wellposed.data.dataset import Dataset
+from wellposed.data.functionals import Functionals
+from wellposed.data.rows import Array
+from wellposed.engines.base import Engine
+from wellposed.fitting.functionals import best_constant, intercept_shares
+from wellposed.kernels import FormulaKernel, Gaussian, Kernel, Matern, builtin
+from wellposed.parameters import named_rng
+from wellposed.selection.functionals.blocks import block_sizes, sample_rows
+from wellposed.selection.functionals.likelihood import LEAST_RIDGE, FunctionalSurface, Guess, Likelihood
+from wellposed.selection.request import Request
+from wellposed.selection.scales import dot_kernels, feature_scales, scalings
+from wellposed.selection.starts import starting_kernels
+
+# The most rows and points of a sample: to compare starts, to refine the best, and with the kernel held still.
+_SMALL, _LARGE, _STILL = (240, 800), (1000, 2000), (1000, 16_000)
+_FIRST_RIDGE, _MOST_RIDGE = 1e-3, 100.0
+# Above this ridge the data is noisy, and the blocks may differ in how noisy they are.
+_NOISY = 1e-6
+_LARGE_EVALUATIONS = 6
+_FAR_MORE = 4  # Times the sample's rows.
+_NEARLY = 5.0  # In log likelihood.
+# The start that looks for fine detail has lengths that are shorter by this factor.
+_SHORTER = 0.2
+_STRETCH, _MOST_STRETCHES = 1.4, 3
+
+
+@dataclasses.dataclass
+class FunctionalSearch:
+    """Held-out rows cannot compare blocks in different units, so the marginal likelihood decides."""
+
+    request: Request
+    data: Dataset  # In memory, with merged functionals.
+    engine: Engine
+    deadline: float
+
+    def run(self) -> tuple[Guess, Array]:
+        """The likeliest kernel and noise, and each output's variance in units of that kernel."""
+        final = self._likelihood(_STILL)
+        if not self.request.searches_kernel:
+            best = self._with_block_noise(
+                final, final.improve(Guess(self._starts[0], _FIRST_RIDGE, None), 12)
+            )
+        elif final.sample.n_rows > len(self._rows(_LARGE)):
+            best = self._stretch(final, final.improve(self._explore()._replace(freedom=None), 12))
+        else:
+            best = self._explore()
+        is_sample = self.data.n_rows > _FAR_MORE * final.sample.n_rows
+        if self.request.penalty is None and is_sample and np.isfinite(best.cost):
+            best = final.with_most_noise(best)
+        return best, final.signal(best) * self._units**2
+
+    def _explore(self) -> Guess:
+        small, large = self._likelihood(_SMALL), self._likelihood(_LARGE)
+        best = self._best([small.improve(Guess(start, _FIRST_RIDGE), 8) for start in self._starts])
+        best = self._challenge(small, best, best._replace(freedom="each"))
+        rivals = [best := self._with_block_noise(small, best)]
+        for rougher in self._rougher(best):
+            # A few rows can miss a kink, so a family that is nearly as likely is judged on more.
+            if (rival := self._best([small.improve(rougher, 8)])).cost < min(
+                r.cost for r in rivals
+            ) + _NEARLY:
+                rivals.append(rival)
+            else:
+                break
+        rivals = sorted(rivals, key=lambda rival: rival.cost)[:2]
+        evaluations = 20 if large.sample.n_rows == small.sample.n_rows else _LARGE_EVALUATIONS
+        return self._best(
+            [large.improve(r, evaluations) for r in rivals if r.cost <= rivals[0].cost + _NEARLY]
+        )
+
+    def _with_block_noise(self, likelihood: Likelihood, best: Guess) -> Guess:
+        """Give each block its own noise, if that is likelier: exact values may have noisy gradients."""
+        X = self.data.X[:]
+        if self.request.penalty is not None or not X.blocks.any() or best.ridge < _NOISY:
+            return best
+        start = best._replace(factors=np.ones(X.blocks.max() + 1))
+        return self._challenge(likelihood, best, start)
+
+    def _rougher(self, best: Guess) -> list[Guess]:
+        """The Matérn kernels that the functionals allow, if the family is left to choose."""
+        if not (isinstance(self.request.kernel, str) and self.request.kernel == "auto"):
+            return []
+        lengths, order = 2 * best.kernel.length_scale, self.data.X[:].order
+        return [best._replace(kernel=Matern(lengths, nu=nu)) for nu in (2.5, 1.5, 0.5) if nu > order]
+
+    def _stretch(self, likelihood: Likelihood, start: Guess) -> Guess:
+        """Move all the learned lengths together. It needs no gradient, and so suits rows with many points."""
+        best, request = start, self.request.kernel
+        for factor in (1 / _STRETCH, _STRETCH) if self.request.searches_kernel else ():
+            for _ in range(_MOST_STRETCHES):
+                moved = _stretched(best.kernel, None if isinstance(request, str) else request, factor)
+                if (trial := likelihood.improve(best._replace(kernel=moved), 6)).cost >= best.cost:
+                    break
+                best = trial
+            if best is not start:
+                break
+        return best
+
+    def _challenge(self, likelihood: Likelihood, best: Guess, start: Guess) -> Guess:
+        """Akaike's rule: each added parameter, but for a redundant one, must gain 1 in log likelihood."""
+        added = FunctionalSurface(start, likelihood).size - FunctionalSurface(best, likelihood).size - 1
+        if not 0 < added < likelihood.sample.n_rows / 3:
+            return best
+        trial = self._best([likelihood.improve(start, 18)])
+        return trial if trial.cost + added < best.cost else best
+
+    def _best(self, guesses: list[Guess]) -> Guess:
+        for guess in guesses if self.request.verbose else []:
+            print(
+                f"Search: {guess.kernel!r}, ridge {guess.ridge:.1e}: cost {guess.cost:.1f}", file=sys.stderr
+            )
+        return min(guesses, key=lambda guess: guess.cost)
+
+    @cached_property
+    def _starts(self) -> list[Kernel]:
+        kernel, X = self.request.kernel, self.data.X[:]
+        if isinstance(kernel, Kernel) and not kernel.has_auto:
+            return [kernel]
+        points = X.points[:: 1 + len(X.points) // 4000]
+        spreads = feature_scales(points)
+        if isinstance(kernel, Kernel):
+            starts = starting_kernels(kernel, points, spreads, 1.0)
+            return [*starts, _stretched(starts[0], kernel, _SHORTER)]
+        if kernel in ("linear", "polynomial"):
+            return [*dot_kernels(kernel, points, spreads)]
+        # A feature that never varies can still have derivatives along it.
+        lengths = scalings(points, np.where(spreads > 0, spreads, spreads.max() or 1.0))
+        family = builtin.BY_NAME.get(kernel, Gaussian)()
+        family = Matern(nu=2.5) if kernel == "matern" and X.order else family
+        return [family.replace(length_scale=length) for length in [*lengths, _SHORTER * lengths[0]]]
+
+    def _rows(self, limits: tuple[int, int]) -> Array:
+        return sample_rows(self.data, *limits, self.request.seed)
+
+    @cached_property
+    def _targets(self) -> Array:
+        constant = best_constant(self.data) * self.request.fit_intercept
+        return self.data.targets() - intercept_shares(self.data.X[:]) * constant
+
+    @cached_property
+    def _units(self) -> Array:
+        """Each output's size, so that all count alike."""
+        rows = self._rows(_SMALL)
+        sizes = block_sizes(self._starts[0], self.data.X[rows])
+        units = np.sqrt(np.mean(self._targets[rows] ** 2 / sizes[:, None], axis=0))
+        return np.where(units > 0, units, 1.0)
+
+    def _likelihood(self, limits: tuple[int, int]) -> Likelihood:
+        request, rows, weights = self.request, self._rows(limits), self.data.row_weights()
+        X: Functionals = self.data.X[rows]
+        sample = Dataset(
+            dataclasses.replace(X.merged(), blocks=X.blocks),
+            self._targets[rows] / self._units,
+            weights[rows] / weights.mean(),
+        )
+        ridges = (LEAST_RIDGE / 10, _MOST_RIDGE)
+        if request.penalty is not None:
+            ridges = (max(float(np.mean(request.penalty)) * len(weights), ridges[0]),) * 2
+        # With targets of zero, no kernel is likelier than another.
+        deadline = self.deadline if sample.targets().any() else -np.inf
+        return Likelihood(
+            sample,
+            ridges,
+            1.0,
+            named_rng(request.seed, "likelihood"),
+            deadline,
+            None if isinstance(request.kernel, str) else request.kernel,
+            engine=self.engine,
+            fit_intercept=request.fit_intercept,
+            is_absolute=request.penalty is not None,
+        )
+
+
+def _stretched(kernel: Kernel, request: Kernel | None, factor: float) -> Kernel:
+    """The kernel with this factor on the lengths that are "auto" in `request`, or without one on all."""
+    asked = iter((request or kernel).leaves)
+
+    def stretch(leaf: Kernel) -> Kernel:
+        own = next(asked)
+        if not (isinstance(leaf, FormulaKernel) and isinstance(own, FormulaKernel)):
+            return leaf
+        lengths = np.asarray(leaf.length_scale) * np.where(own.auto_lengths | (request is None), factor, 1.0)
+        return leaf.replace(length_scale=lengths if lengths.ndim else float(lengths))
+
+    return kernel.map_leaves(stretch)
