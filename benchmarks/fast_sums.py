@@ -66,42 +66,42 @@ def million():
     X, y, new, true = problem("uniform", 10**6, 2)
     score = partial(rmse, actual=true)
 
-    def gpboost(**options):
+    def vecchia(neighbors):
+        """Its predictions regress on their own neighbours, so the training rows need next to none."""
         import gpboost
 
         def run():
+            options = {"gp_approx": "vecchia", "num_neighbors": 1, "vecchia_ordering": "none"}
             model = gpboost.GPModel(gp_coords=X, cov_function="matern", cov_fct_shape=1.5, **options)
+            model.set_prediction_data(num_neighbors_pred=neighbors)
             given = {"cov_pars": np.array([NOISE**2, 1.0, LENGTH]), "predict_response": False}
             return model.predict(y=y, gp_coords_pred=new, **given)["mu"]
 
         return Job(run, score)
 
-    def vecchia(neighbors):
-        """Its predictions regress on twice `num_neighbors`, and need no factor of the training rows."""
-        return gpboost(gp_approx="vecchia", num_neighbors=neighbors // 2)
-
     contenders = {"wellposed": lambda: Job(lambda: fit(X, y).predict(new), score)}
-    contenders |= {f"GPBoost, {count} neighbours": partial(vecchia, count) for count in (40, 200)}
+    contenders |= {f"GPBoost, {count} neighbours": partial(vecchia, count) for count in (100, 300)}
     note = f" (float32 matrix product: {blas_flops(np.float32) / 1e9:.0f} GFLOP/s)"
-    return compare("Fit 1,000,000 points in 2-D, and predict 10,000", contenders, slack=0.02, note=note)
+    return compare("Fit 1,000,000 points in 2-D, and predict 10,000", contenders, slack=0.01, note=note)
 
 
 def scaling(d, layout):
-    fit(*problem(layout, 50_000, d)[:2])  # Loads the compiled code.
+    fit(*problem(layout, 25_000, d)[:2])  # Loads the compiled code.
     print(f"\n{d}-D, {layout}")
     seconds = []
     for n in 10**5, 10**6:
         X, y, _, _ = problem(layout, n, d)
         with PeakMemory() as peak:
-            began = time.perf_counter()
+            began = _clocks()
             model = fit(X, y)
-            seconds.append(time.perf_counter() - began)
+            seconds.append(_clocks() - began)
         print(
-            f"  {n:>9,} points {seconds[-1]:7.2f} s {peak.megabytes:6.0f} MB {model.n_iter_:4} iterations"
+            f"  {n:>9,} points {seconds[-1][0]:7.2f} s ({seconds[-1][1]:.1f} s of CPU)"
+            f"{peak.megabytes:6.0f} MB {model.n_iter_:4} iterations"
             f"  true error {true_error(model, X, y):.1e}",
             flush=True,
         )
-    print(f"  {seconds[1] / seconds[0]:.1f}× the time")
+    print("  {:.1f}× the time ({:.1f}× of CPU)".format(*seconds[1] / seconds[0]))
 
 
 def errors():
@@ -131,6 +131,10 @@ def products():
             expected /= engine.product_seconds(kernel, X, X, 1, np.float64, allowance)
             times = "".join(f"{each:9.3f}" for each in (dense, first - fast, fast))
             print(f"{n:>9,} {layout:<10} {d}-D {times} {dense / fast:12.1f}{expected:10.1f}", flush=True)
+
+
+def _clocks():
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def _seconds(function, *arguments):
