@@ -12,17 +12,20 @@ from wellposed.engines.cpu import sweep
 from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, HostMatrix, Multiplier
 from wellposed.engines.cpu.packing import DensePacking, PackedRows, aligned, round_up, to_panels
 from wellposed.engines.cpu.recipe import TILE_ROWS, Recipe, panel_width, tile_vectors, unit_of
+from wellposed.engines.cpu.simd import register_bytes
 from wellposed.engines.cpu.sparse import SparsePacking
 from wellposed.engines.cpu.threads import Threads
 from wellposed.kernels.forms import AnchoredForm
 
 # With more columns than this, BLAS on dense chunks is faster than the fused products.
 _MOST_FUSED_COLUMNS = 40
+# Narrower vectors than AVX-512's compute more slowly, beside memory that is just as fast.
+_HAS_WIDE_VECTORS = register_bytes() == 64
 # With fewer features than this, computing an entry is about as fast as reading it from memory.
-_FEATURES_WORTH_CACHING = 40
-# Writing an entry to fresh memory takes as long as computing this many features: about 200 for a small K,
-# and 600 for the 4 GB file of benchmarks/scale.py.
-_FEATURES_PER_FILL = 350
+_FEATURES_WORTH_CACHING = 40 if _HAS_WIDE_VECTORS else 16
+# Writing an entry to fresh memory takes as long as computing this many features: with AVX-512, about 200
+# for a small K, and 600 for the 4 GB file of benchmarks/scale.py.
+_FEATURES_PER_FILL = 350 if _HAS_WIDE_VECTORS else 140
 # Rows that are read only once are not worth keeping.
 _PASSES_TO_REPAY_PACKING = 2
 # Multiply-adds in one task: a few milliseconds, which hides Python's overhead.

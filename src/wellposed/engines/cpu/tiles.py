@@ -19,6 +19,8 @@ from wellposed.engines.cpu.simd import Simd, Vector
 
 Tile: TypeAlias = list[Vector]  # One for each row.
 _PREFETCH_BYTES = 8192
+# The registers that go through a formula in step. Fewer would wait for each other, and more would spill.
+_IN_STEP = 4
 
 
 class TileType(types.Type):
@@ -65,13 +67,20 @@ class Emitter(Simd):
         """One entry of each of the tile's rows, in every lane."""
         return [self.broadcast(self.address(array, r, column), tile_vectors()) for r in self.each_row(row)]
 
+    def join(self, parts: Iterable[Vector]) -> Vector:
+        return Vector(self, [value for part in parts for value in part.values])
+
     def formula(self, statistics: Iterable[Sequence[Vector]], constants: Any) -> Tile:
         """The kernel's values, from each row's statistics."""
-        program, count = self.recipe.program, tile_vectors()
-        used = (step.first for step in program.steps if step.operation == "constant")
-        values = {number: self.broadcast(self.address(constants, number), count) for number in used}
-        results = (program.run(row, values, self)[0] for row in statistics)
-        return [result if isinstance(result, Vector) else self.full(result, count) for result in results]
+        program, rows, step = self.recipe.program, list(statistics), _IN_STEP // tile_vectors()
+        used = (each.first for each in program.steps if each.operation == "constant")
+        values = {number: self.broadcast(self.address(constants, number), _IN_STEP) for number in used}
+        tile: Tile = []
+        for first in range(0, len(rows), step):
+            terms = [self.join(term) for term in zip(*rows[first : first + step], strict=True)]
+            (result,) = program.run(terms, values, self)
+            tile += (result if isinstance(result, Vector) else self.full(result, _IN_STEP)).split(step)
+        return tile
 
     def unpack(self, kind: Any, value: Any) -> Any:
         if isinstance(kind, TileType):
