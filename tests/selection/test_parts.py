@@ -42,7 +42,7 @@ def test_leave_one_out_is_a_fit_without_each_row(fit_intercept):
         (Laplacian(p=1), "common"),
         (Laplacian(p=1), "each"),
         (Matern(), "each"),
-        (Laplacian(), "map"),
+        (Laplacian(), "each"),
         (MIXED, "common"),
         (MIXED, "each"),
     ],

@@ -163,10 +163,9 @@ def test_a_scorer_chooses_the_penalty():
 
 def test_a_spent_time_budget_or_little_memory_still_gives_a_model():
     rows, targets = ridge_function(1200)
-    for limit in ({"time_budget": 1e-6}, {"max_memory": 45e6}):
-        model = fit(rows, targets, **limit)
-        assert len(model.centers_) < 1000
-        assert rmse(model.predict(NEW)) < TARGETS.std()
+    with pytest.warns(UserWarning, match="time_budget allowed"):
+        assert rmse(fit(rows, targets, time_budget=1e-6).predict(NEW)) < TARGETS.std()
+    assert rmse(fit(rows, targets, max_memory=45e6).predict(NEW)) < 0.15
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Kernels. Each is a formula of a statistic of two points, and they combine with `+` and `*`."""
 
+from wellposed.kernels.additive import Additive, AdditiveCategorical
 from wellposed.kernels.base import Constant, Kernel, Product, Sum
 from wellposed.kernels.builtin import Categorical, Gaussian, Laplacian, Linear, Matern, Periodic, Polynomial
 from wellposed.kernels.conversion import as_kernel
@@ -7,6 +8,8 @@ from wellposed.kernels.custom import Custom, Precomputed
 from wellposed.kernels.terms import FormulaKernel
 
 __all__ = [
+    "Additive",
+    "AdditiveCategorical",
     "Categorical",
     "Constant",
     "Custom",

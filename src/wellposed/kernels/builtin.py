@@ -27,6 +27,9 @@ class Gaussian(FormulaKernel):
         A matrix A. The scaled point x / ℓ is replaced by (x / ℓ) A.
     columns : list of int, optional
         The columns of X that the kernel reads. By default, all.
+    warp : array of shape (n_columns, 2, n_knots), optional
+        For each column, ascending knots and the values at them. The column is first replaced by the broken
+        line through these points, which is level beyond its ends.
     """
 
     def formula(self, s: Expression) -> Expression:
@@ -37,7 +40,7 @@ class Gaussian(FormulaKernel):
 class Matern(FormulaKernel):
     """With r = √(2ν) ‖x − z‖ / ℓ: e⁻ʳ, (1 + r) e⁻ʳ and (1 + r + r²/3) e⁻ʳ for ν = `nu` = 0.5, 1.5 and 2.5.
 
-    `length_scale`, `linear_map` and `columns` are as for `Gaussian`.
+    The other parameters are as for `Gaussian`.
     """
 
     nu: float = 1.5
@@ -80,6 +83,7 @@ class Periodic(FormulaKernel):
     period: ArrayLike = 1.0
     by_column = ("length_scale", "period")
     linear_map: ClassVar[None] = None  # type: ignore[misc]
+    warp: ClassVar[None] = None  # type: ignore[misc]
 
     def formula(self, s: Expression) -> Expression:
         return exp(-s / 2)
@@ -112,6 +116,7 @@ class Categorical(FormulaKernel):
     """
 
     linear_map: ClassVar[None] = None  # type: ignore[misc]
+    warp: ClassVar[None] = None  # type: ignore[misc]
 
     @property
     def statistic(self) -> Statistic:
@@ -130,7 +135,7 @@ class Categorical(FormulaKernel):
 
 @dataclass(eq=False, repr=False)
 class Linear(FormulaKernel):
-    """x · z / ℓ². `length_scale`, `linear_map` and `columns` are as for `Gaussian`."""
+    """x · z / ℓ². The other parameters are as for `Gaussian`."""
 
     @property
     def statistic(self) -> Statistic:
@@ -145,12 +150,13 @@ class Linear(FormulaKernel):
             self.has_formula
             and self.is_differentiable
             and type(self).warp_columns is FormulaKernel.warp_columns
+            and self.warp is None
         )
 
 
 @dataclass(eq=False, repr=False)
 class Polynomial(FormulaKernel):
-    """(x · z / ℓ² + coef0)^degree. `length_scale`, `linear_map` and `columns` are as for `Gaussian`."""
+    """(x · z / ℓ² + coef0)^degree. The other parameters are as for `Gaussian`."""
 
     degree: int = 3
     coef0: float = 1.0

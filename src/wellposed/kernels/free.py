@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from wellposed.data.rows import Array, Points, densify, slices
+from wellposed.kernels.additive import Additive, AdditiveCategorical
 from wellposed.kernels.base import Composite, Constant, Kernel, Product, Sum
 from wellposed.kernels.expressions import Atom
 from wellposed.kernels.forms import Form
@@ -15,8 +16,8 @@ from wellposed.kernels.pairwise import DISTANCES
 from wellposed.kernels.programs import program_for
 from wellposed.kernels.terms import FormulaKernel
 
-# What is learned of a term: one factor on all its lengths, a length for each column, or a linear map as well.
-Freedom = Literal["common", "each", "map"]
+# What is learned of a term: one factor on all its lengths, or a length for each column.
+Freedom = Literal["common", "each"]
 
 # In gradients, coordinates are cut here. Beyond it, differences of their products would be rounding error.
 _FARTHEST = 1e4
@@ -51,7 +52,7 @@ class FreeParameters:
     """θ is zero at `start`. What is free is what is "auto" in `request`, or without one every length.
 
     `kinds` names each entry of θ. "amplitude" is the logarithm of a factor on a constant. "common" and "each"
-    are those of factors on 1 / length, for a whole term or one column. "mixing" is added to a linear map.
+    are those of factors on 1 / length, for a whole term or one column.
     """
 
     def __init__(self, start: Kernel, request: Kernel | None, freedom: Freedom, n_features: int) -> None:
@@ -62,6 +63,7 @@ class FreeParameters:
         for leaf, asked in zip(leaves, request.leaves if request else [None] * len(leaves), strict=True):
             if isinstance(leaf, FormulaKernel):
                 free = asked.auto_lengths if isinstance(asked, FormulaKernel) else np.array(True)
+                free = free & (not isinstance(leaf, Additive | AdditiveCategorical))  # Theirs are amplitudes.
                 self._parts[variables[id(leaf)]] = _Lengths(leaf, free, freedom, n_features)
             elif isinstance(leaf, Constant):
                 self._parts[variables[id(leaf)]] = _Amplitude(leaf, bool(asked and asked.has_auto))
@@ -118,7 +120,7 @@ class _Amplitude:
 
 
 class _Lengths:
-    """One term's lengths and map. Its value is the statistic of each pair of rows."""
+    """One term's lengths. Its value is the statistic of each pair of rows."""
 
     def __init__(self, start: FormulaKernel, free: Array, freedom: Freedom, n_features: int) -> None:
         d = n_features if start.columns is None else np.size(start.columns)
@@ -127,8 +129,8 @@ class _Lengths:
         separable = freedom != "common" and d > 1 and (self._power == 2 or start.linear_map is None)
         # The columns with a factor of their own. Where some lengths are given, there is no common one.
         self._separate: Any = np.flatnonzero(np.broadcast_to(free, d)) if separable or not free.all() else []
-        self._counts = [int(free.all()), len(self._separate), d * d * (freedom == "map")]
-        self.kinds = np.repeat(["common", "each", "mixing"], self._counts).tolist()
+        self._counts = [int(free.all()), len(self._separate)]
+        self.kinds = np.repeat(["common", "each"], self._counts).tolist()
         self._d, self._measured = d, (None, np.empty(0))
         # Distances are cut where the formula is nil, since underflow makes the exponential slow.
         cuts = [150.0 * 4**k for k in range(20) if start.statistic != "dot"]
@@ -137,13 +139,10 @@ class _Lengths:
     def moved(self, theta: Array) -> FormulaKernel:
         if not self.kinds:
             return self.start
-        common, each, added = np.split(theta, np.cumsum(self._counts[:-1]))
+        common, each = np.split(theta, np.cumsum(self._counts[:-1]))
         logs = common.sum() + (np.bincount(self._separate, each, self._d) if len(each) else 0.0)
-        lengths, mixing = np.asarray(self.start.length_scale) / np.exp(logs), self.start.linear_map
-        moved = self.start.replace(length_scale=lengths if lengths.ndim else float(lengths))
-        if len(added):
-            moved.linear_map = (np.eye(self._d) if mixing is None else mixing) + added.reshape(self._d, -1)
-        return moved
+        lengths = np.asarray(self.start.length_scale) / np.exp(logs)
+        return self.start.replace(length_scale=lengths if lengths.ndim else float(lengths))
 
     def from_columns(self, parts: list[Array]) -> Array:
         """The gradient, from parts of that in the logarithms of factors on the embedded columns."""
@@ -179,7 +178,7 @@ class _Lengths:
             by_point = 4 * (W.sum(axis=1)[:, None] * points - W @ points)
         by_scaled = scaled * (by_point if mixing is None else by_point @ mixing.T)
         each = by_scaled.reshape(-1, self._d).sum(axis=0)[self._separate]
-        return np.concatenate([common, each, (scaled.T @ by_point).ravel() if self._counts[2] else []])
+        return np.append(common, each)
 
 
 def _sums_by_column(statistic: str, points: Array, W: Array) -> Array:

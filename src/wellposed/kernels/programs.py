@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import groupby
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,17 @@ from wellposed.kernels.expressions import ZERO, Atom, Expression, remembered
 # Added to divisors. It makes 1 / √s, computed as √s / s, zero at a cusp: the mean of the slopes around it.
 _TINY = 1e-20
 _ARITHMETIC = {"add": operator.add, "multiply": operator.mul, "divide": operator.truediv}
+
+
+def _quick_exp2(power: Any) -> Any:
+    """NumPy vectorises exp on more processors than exp2. Tiny values are raised, since underflow is slow."""
+    exponent = np.maximum(power, -40 if power.dtype == np.float32 else -200)
+    exponent *= math.log(2)
+    return np.exp(exponent, out=exponent)
+
+
+# A library for `Program.run` on arrays.
+QUICK_NUMPY = SimpleNamespace(sqrt=np.sqrt, exp2=_quick_exp2)
 
 
 @dataclass(frozen=True)

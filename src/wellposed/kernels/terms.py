@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from wellposed.data.functionals import are_functionals
-from wellposed.data.rows import Array, Points, as_points
+from wellposed.data.rows import Array, Points, as_points, densify
+from wellposed.kernels import warps
 from wellposed.kernels.base import Kernel
 from wellposed.kernels.expressions import Atom, Expression
 from wellposed.kernels.forms import AnchoredForm, Form
@@ -29,10 +30,9 @@ class FormulaKernel(Kernel):
     length_scale: ArrayLike = 1.0
     linear_map: ArrayLike | None = field(default=None, kw_only=True)
     columns: ArrayLike | None = field(default=None, kw_only=True)
-    by_column: ClassVar[tuple[str, ...]] = (
-        "length_scale",
-        "linear_map",
-    )  # Parameters with an axis of columns.
+    warp: ArrayLike | None = field(default=None, kw_only=True)
+    # The parameters that have an axis of columns.
+    by_column: ClassVar[tuple[str, ...]] = ("length_scale", "linear_map", "warp")
 
     @property
     def statistic(self) -> Statistic:
@@ -44,11 +44,11 @@ class FormulaKernel(Kernel):
 
     def warp_columns(self, X: Points) -> Points:
         """Functions of one column each, before the lengths apply: rows × (functions · columns)."""
-        return X
+        return X if self.warp is None else warps.apply(self.warp, densify(X))
 
     def warp_slopes(self, X: Array) -> Array:
         """The derivative of each entry of `warp_columns(X)` with respect to its column."""
-        return np.ones(X.shape)
+        return np.ones(X.shape) if self.warp is None else warps.slopes(self.warp, X)
 
     def warp_curvatures(self, X: Array) -> Array | None:
         """The second derivatives of a `warp_columns` that bends smoothly, and None for any other."""
@@ -107,7 +107,7 @@ class FormulaKernel(Kernel):
         linear = (
             type(self).embed is FormulaKernel.embed and type(self).warp_columns is FormulaKernel.warp_columns
         )
-        return self._scaling(np.size(self.length_scale)) if linear else None
+        return self._scaling(np.size(self.length_scale)) if linear and self.warp is None else None
 
     def _scaling(self, width: int) -> Array:
         scale = 1 / np.asarray(self.length_scale, dtype=float)
@@ -183,6 +183,8 @@ class FormulaKernel(Kernel):
             matrix = np.asarray(self.linear_map)
             if not (matrix.dtype.kind in "iuf" and matrix.ndim == 2 and np.isfinite(matrix).all()):
                 raise ValueError("linear_map must be a finite matrix with one row for each feature.")
+        if self.warp is not None:
+            warps.check(self.warp)
         if self.columns is not None:
             numbers = np.asarray(self.columns)
             if not (numbers.dtype.kind in "iu" and numbers.ndim == 1 and numbers.size):

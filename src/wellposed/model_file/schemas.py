@@ -47,7 +47,7 @@ def _with_loss(fields: Fields) -> Fields:
 _ESTIMATOR = """kernel loss penalty centers solver fit_intercept tol max_iter early_stopping validation
     scoring time_budget precision device max_memory n_jobs warm_start checkpoint random_state verbose"""
 _UNSUPERVISED = "kernel centers device max_memory n_jobs random_state"
-_KERNEL = "length_scale linear_map columns"
+_KERNEL = "length_scale linear_map columns warp"
 _STOCHASTIC = "step_size batch_size shuffle average"
 _NUMBER = "name mean scale missing extremes"
 
@@ -90,6 +90,8 @@ SCHEMAS = {
     "kernel.polynomial": Schema("kernels.Polynomial", f"{_KERNEL} degree coef0", most={"degree": 10_000}),
     "kernel.periodic": Schema("kernels.Periodic", "length_scale columns period"),
     "kernel.categorical": Schema("kernels.Categorical", "length_scale columns"),
+    "kernel.additive": Schema("kernels.Additive", "length_scale columns warp"),
+    "kernel.additive_categorical": Schema("kernels.AdditiveCategorical", "length_scale columns"),
     "kernel.constant": Schema("kernels.Constant", "amplitude"),
     "kernel.sum": Schema("kernels.Sum", "kernels"),
     "kernel.product": Schema("kernels.Product", "kernels"),

@@ -35,6 +35,11 @@ def is_unbounded(kernel: Kernel, data: Dataset) -> bool:
         return len(set(kernel.diagonal(data.X[:8]).tolist() + kernel.diagonal(0 * data.X[:1]).tolist())) > 1
 
 
+def is_warped(kernel: Kernel) -> bool:
+    """Whether a warp makes an extreme cell look much like its column's largest or least."""
+    return any(getattr(leaf, "warp", None) is not None for leaf in kernel.leaves)
+
+
 def extreme_rows(data: Dataset) -> Array:
     """The ascending numbers of the rows with an extreme cell: at most three, or one in a thousand."""
     X = data.sample(_SAMPLE_ROWS, np.random.default_rng(0)).in_memory().X[:]
@@ -70,7 +75,9 @@ def without_extreme_rows(sample: Dataset) -> Dataset:
     return sample.take(np.delete(np.arange(sample.n_rows), rows)) if len(rows) else sample
 
 
-def without_wrong_rows(data: Dataset, rows: Array, kernel: Kernel, loss: Loss, engine: Engine) -> Dataset:
+def without_wrong_rows(
+    data: Dataset, rows: Array, kernel: Kernel, ridge: float, loss: Loss, engine: Engine
+) -> Dataset:
     """The data with no weight on those of these extreme rows that a fit to the others shows to be wrong."""
     pilot, extreme = (
         data.without(rows).sample(_PILOT_ROWS, np.random.default_rng(0)).in_memory(),
@@ -81,12 +88,16 @@ def without_wrong_rows(data: Dataset, rows: Array, kernel: Kernel, loss: Loss, e
     )
     pilot, targets = dataclasses.replace(pilot, Y=both[: pilot.n_rows]), both[pilot.n_rows :]
     penalty = 1e-8 * float(np.median(kernel.diagonal(pilot.X)))
+    penalty = max(penalty, is_warped(kernel) * ridge / pilot.n_rows)
     model, _ = fit(Plan(kernel, penalty, None, solver=Direct(), precision=FLOAT64), pilot, engine)
     _, mean, variance = pilot.moments
     with np.errstate(over="ignore", invalid="ignore"):
         predictions = model.predict(extreme.X, engine)
         # A true extreme takes its target along, for at least half of the way that the pilot expects.
         plausible = abs(predictions - targets) < np.maximum(abs(predictions - mean) / 2, np.sqrt(variance))
+        if is_warped(kernel):  # Such a fit is not misled by much, and its pilot expects too little.
+            beyond = (targets - predictions) * (predictions - mean) > 0
+            plausible |= beyond | (abs(predictions - targets) < 2 * np.sqrt(variance))
     if not len(wrong := rows[~plausible.all(axis=1)]):
         return data
     names = ", ".join(map(str, wrong[:5])) + (f" and {len(wrong) - 5} more" if len(wrong) > 5 else "")

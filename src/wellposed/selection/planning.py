@@ -69,8 +69,8 @@ def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = 
     assert isinstance(kernel, Kernel)
     assert penalty is not None
 
-    stopping, rows = choose_stopping(request, penalty, data)
-    rows, factor = _tame_extremes(request, kernel, rows, engine)
+    stopping, rows = choose_stopping(decided, penalty, data)
+    rows, factor = _tame_extremes(request, kernel, float(np.mean(penalty)) * n_rows, rows, engine)
     if factor is not None:  # Even with no weight, an extreme row can overflow float32.
         decided = dataclasses.replace(decided, precision=FLOAT64)
     left, usual = math.inf, sizes.given_count(decided, n_rows) or count
@@ -112,13 +112,16 @@ def _leaves_one_out(request: Request, data: Dataset, is_exact: bool) -> bool:
 
 
 def _tame_extremes(
-    request: Request, kernel: Kernel, data: Dataset, engine: Engine
+    request: Request, kernel: Kernel, ridge: float, data: Dataset, engine: Engine
 ) -> tuple[Dataset, float | None]:
     """Data on which no extreme cell decides the fit, and the factor on the penalty if there was any."""
-    if not extremes.is_unbounded(kernel, data) or not len(rows := extremes.extreme_rows(data)):
+    is_warped = request.searches_kernel and extremes.is_warped(kernel)
+    if not (is_warped or extremes.is_unbounded(kernel, data)) or not len(rows := extremes.extreme_rows(data)):
         return data, None
     if request.searches_kernel or request.penalty is None:  # A stated problem keeps all its rows.
-        data = extremes.without_wrong_rows(data, rows, kernel, request.loss, engine)
+        data = extremes.without_wrong_rows(data, rows, kernel, ridge, request.loss, engine)
+    if is_warped:  # Its values are bounded.
+        return data, None
     bounded = extremes.with_bounded_leverage(data, rows, kernel)
     return bounded, data.moments.total_weight / bounded.moments.total_weight
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from wellposed.data.dataset import Dataset
-from wellposed.data.rows import Array, densify
+from wellposed.data.rows import Array, densify, row_width
 from wellposed.kernels import Kernel
 from wellposed.parameters import is_auto
 from wellposed.selection.copies import merge_copies
@@ -23,7 +23,7 @@ _DENSE_ENOUGH = 1024
 _LEAST_ROWS = 4
 _MOST_FOLDS = 5
 _MOST_HELD_OUT = 20_000
-_MOST_DESCENT_OUTPUTS = 64
+_MOST_DESCENT_OUTPUTS, _MOST_DESCENT_ENTRIES = 64, 2**23
 
 
 class Sample:
@@ -69,9 +69,11 @@ class Sample:
         loss = self._request.loss
         return rows if loss.quadratic else Dataset(rows.X, loss.pseudo_targets(rows), rows.weights)
 
-    def for_descent(self) -> Dataset:
-        """The rows with standardised targets, without the held-out ones if they can be spared."""
-        rows = self.for_least_squares(self.rows if self.is_small else self.splits[-1][0])
+    def for_descent(self, every_row: bool) -> Dataset:
+        """The rows with standardised targets, without the held-out ones unless it needs `every_row`."""
+        rows = self.for_least_squares(self.rows if every_row else self.splits[-1][0])
+        if rows.n_rows > (most := max(4 * FEW_ROWS, _MOST_DESCENT_ENTRIES // row_width(rows.X))):
+            rows = rows.take(np.sort(self.rng.choice(rows.n_rows, most, replace=False)))
         Y = ((rows.targets() - rows.moments.mean) / self.units).round(6)
         if Y.shape[1] > _MOST_DESCENT_OUTPUTS:
             Y = Y @ np.linalg.svd(Y[:2000], full_matrices=False)[2][:_MOST_DESCENT_OUTPUTS].T

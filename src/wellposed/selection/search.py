@@ -12,12 +12,17 @@ import numpy as np
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Points
 from wellposed.engines.base import Engine
-from wellposed.kernels import Kernel, Matern, builtin
+from wellposed.engines.cpu import CpuEngine
+from wellposed.kernels import FormulaKernel, Gaussian, Kernel, Laplacian, Matern, builtin
 from wellposed.losses import Squared
 from wellposed.parameters import is_auto
 from wellposed.selection.centers import CenterRequest, Residuals, Selector, Uniform, axes, uniform_centers
 from wellposed.selection.descent import FEW_ROWS, Descent
-from wellposed.selection.families import FIRST_RIDGE, Tournament
+from wellposed.selection.local import LocalLeaveOneOut
+from wellposed.selection.mixture.columns import Columns
+from wellposed.selection.mixture.descent import MixtureDescent
+from wellposed.selection.mixture.learning import Learner
+from wellposed.selection.refining import FIRST_RIDGE, Refiner
 from wellposed.selection.request import Request
 from wellposed.selection.samples import Sample, read_sample
 from wellposed.selection.scales import dot_kernels, scalings
@@ -28,10 +33,16 @@ from wellposed.selection.trials import Fold, HoldOut, LeaveOneOut, NewtonHoldOut
 from wellposed.selection.validator import WORTHWHILE, Score, Validator
 from wellposed.uncertainty.posterior import MOST_LINEAR_FEATURES
 
-_ROWS_PER_CENTER = 12
-_LEAST_SAMPLE = 10_000
+_ROWS_PER_CENTER = 20
+_LEAST_SAMPLE, _MOST_SAMPLE = 10_000, 2**18
 # A fit with M centres resolves about as much as an exact fit to this many times M rows.
 _RESOLVED_ROWS = 3
+# Centres are doubled while that should lower the squared error by this share. Each doubling gains this much
+# of what the one before did. Both are set by `python -m benchmarks.tables --rows 1000000`.
+_LEAST_GAIN, _GAIN_DECAY = 0.005, 0.6
+_ROUND_COUNT = 128
+# With a time budget, the descent may take this many times as many steps, in this share of the search's time.
+_BUDGET_EFFORT, _DESCENT_SHARE = 3.0, 0.7
 _LEAST_FIRST_RIDGE = 0.01
 _DOT_FAMILIES = ("linear", "polynomial")
 
@@ -52,8 +63,9 @@ class Search:
     deadline: float  # For least squares.
 
     def __post_init__(self) -> None:
-        size = sample_rows(self.data, max(_LEAST_SAMPLE, _ROWS_PER_CENTER * self.trial_count), self.engine)
-        self.sample = Sample(self.request, self.data, self.n_rows, size)
+        size = max(_LEAST_SAMPLE, _ROWS_PER_CENTER * self.trial_count, min(self.count, _MOST_SAMPLE))
+        self.sample = Sample(self.request, self.data, self.n_rows, sample_rows(self.data, size, self.engine))
+        self._learned: Kernel | None = None
 
     @cached_property
     def given_ridge(self) -> float | None:
@@ -80,16 +92,54 @@ class Search:
         if isinstance(kernel, str) and kernel in _DOT_FAMILIES:
             scores = map(self._with_best_ridge, dot_kernels(kernel, sample.rows.X, sample.spreads))
             return min(scores, key=lambda score: score.error)
-        tournament = Tournament(self._descent, self.validator, overlaps=sample.is_small, tell=self._tell)
-        if isinstance(kernel, str):
-            best = tournament.run(kernel, scalings(sample.rows.X, sample.spreads))
+        if self._learns_mixture:
+            candidate = self._learn_mixture()
+            self._learned = candidate.kernel
+            self._tell(best := self.validator(candidate))
+            # The descent's ridge stands, unless it met its bound or each output may want its own.
+            several = self.data.n_outputs > 1 and not self.request.classifies
+            doubted = several or self._distrusts_descent or candidate.ridge < 2 * self._ridges[0]
         else:
-            best = tournament.learn([Candidate(start, FIRST_RIDGE * self._size) for start in self._starts])
-        if len(best.ridges) == 1 and not self.validator.fixed_ridge:
+            starts = self._starts or [family(scalings(sample.rows.X, None)[0]) for family in self._families]
+            best, doubted = (
+                self._refiner().learn([Candidate(k, FIRST_RIDGE * self._size) for k in starts]),
+                True,
+            )
+        if doubted and len(best.ridges) == 1 and not self.validator.fixed_ridge:
             self._tell(best := self.validator.path(best.candidate))
         if self._distrusts_descent or (sample.spreads is None and not sample.is_small):
-            return tournament.stretch(best)
+            return self._refiner().stretch(best)
         return best
+
+    @property
+    def _learns_mixture(self) -> bool:
+        kernel, spreads = self.request.kernel, self.sample.spreads
+        is_dense = spreads is not None and bool(spreads.any())
+        return is_dense and isinstance(kernel, str) and kernel not in _DOT_FAMILIES
+
+    def _learn_mixture(self) -> Candidate:
+        request, descent = self.request, self._descent
+        columns = Columns(descent.sample, request.categorical, request.periods)
+        if not columns.width:  # Only held-out rows vary.
+            return self.guess()
+        steps = MixtureDescent(columns, descent.density, self.sample.rng, self._host.threads)
+        now, effort = time.monotonic(), 1.0 if self.deadline == math.inf else _BUDGET_EFFORT
+        deadline = now + _DESCENT_SHARE * (self.deadline - now)
+        return Learner(str(request.kernel), steps, descent.ridges, effort, deadline, self._say).run()
+
+    @cached_property
+    def _host(self) -> CpuEngine:
+        """For patches, which are too small for a GPU or a cluster."""
+        return host if isinstance(host := self.engine.host, CpuEngine) else CpuEngine(1)
+
+    @property
+    def _families(self) -> list[type[FormulaKernel]]:
+        named = builtin.BY_NAME.get(str(self.request.kernel))
+        return [named] if named else [Matern, Laplacian, Gaussian]
+
+    def _refiner(self, validator: Validator | None = None, deadline: float | None = None) -> Refiner:
+        descent = dataclasses.replace(self._descent, deadline=deadline or self.deadline)
+        return Refiner(descent, validator or self.validator, self.sample.is_small, self._tell)
 
     @property
     def _distrusts_descent(self) -> bool:
@@ -128,8 +178,7 @@ class Search:
         self._tell(score, f", {loss.error_name}")
         if not request.searches_kernel or request.kernel in _DOT_FAMILIES or loss.classifies:
             return score, validator
-        descent = dataclasses.replace(self._descent, deadline=deadline)
-        stretched = Tournament(descent, validator, sample.is_small, self._tell).stretch(score)
+        stretched = self._refiner(validator, deadline).stretch(score)
         if stretched is score or request.penalty is not None or time.monotonic() > deadline:
             return stretched, validator
         return validator.path(stretched.candidate), validator
@@ -137,21 +186,30 @@ class Search:
     @property
     def _true_held_out(self) -> Dataset:
         """The rows that the least-squares trials predict, with their own targets."""
-        if isinstance(self.validator.trials, LeaveOneOut):
-            return self.sample.rows
+        if (rows := self.validator.trials.rows) is not None:
+            return self.sample.rows.take(rows)
         targets = np.vstack([held_out.targets() for _, held_out in self.sample.splits])
         return dataclasses.replace(self.validator.trials.held_out, Y=targets)
 
     def place_centers(self, score: Score) -> tuple[Score, Selector]:
-        """Move the centres to where the fit is bad, if that helps, and drop those that would gain nothing."""
-        selector: Selector = Residuals(model=score.outcome.models[score.chosen], errors=self.validator.errors)
-        moved = self._with_centers(score, selector, self.trial_count)
-        if self.validator.prefers(moved, score, margin=1.0, handicap=WORTHWHILE):
-            return moved, dataclasses.replace(selector, count=self.count)
+        """As many centres as held-out rows gain by, where the fit is bad if that helps.
+
+        Each doubling is taken to gain a fixed share of what the one before did, from that of the trial on.
+        """
         fewer = self._with_centers(score, Uniform(), self.trial_count // 2)
-        gains = fewer.error - score.error >= (WORTHWHILE - 1) * abs(score.error)
-        worth_all = gains or self.count < 2 * self.trial_count
-        return score, Uniform(self.count if worth_all else self.trial_count)
+        gain = (fewer.error - score.error) / (abs(score.error) or 1.0)
+        economical = self.request.searches_kernel and self.request.time_budget == math.inf
+        least = _LEAST_GAIN if economical else _LEAST_GAIN / 5
+        doublings = math.log(least / max(gain, least), _GAIN_DECAY)
+        # More rows than the trial had can support more centres.
+        growth = 2**doublings * math.sqrt(self.n_rows / self._folds[-1].training.n_rows)
+        count = min(self.count, _ROUND_COUNT * math.ceil(growth * self.trial_count / _ROUND_COUNT))
+        if gain > 2 * least or not economical:
+            selector = Residuals(model=score.outcome.models[score.chosen], errors=self.validator.errors)
+            moved = self._with_centers(score, selector, self.trial_count)
+            if self.validator.prefers(moved, score, margin=1.0, handicap=WORTHWHILE):
+                return moved, dataclasses.replace(selector, count=count)
+        return score, Uniform(count)
 
     def _with_centers(self, score: Score, selector: Selector, count: int) -> Score:
         rng = np.random.default_rng(self.request.seed)
@@ -169,6 +227,9 @@ class Search:
         trials: Trials
         if nearly_exact and is_auto(request.validation) and not self._on_axes:
             trials = LeaveOneOut(sample.for_least_squares(sample.rows), request.fit_intercept)
+        elif self._is_local:
+            rows, first = sample.for_least_squares(sample.rows), self._learned or self.guess().kernel
+            trials = LocalLeaveOneOut(rows, first, request.fit_intercept, self._host, sample.rng)
         else:
             trials = HoldOut(self._folds, request, self.engine, self.deadline)
         if not (request.loss.quadratic or request.classifies):  # A score needs the true targets.
@@ -177,6 +238,11 @@ class Search:
         likelihoods = bool(self._starts) and len(self._starts[0].leaves) > 1 and not self._distrusts_descent
         fixed_ridge = self.given_ridge is not None or likelihoods
         return Validator(trials, Squared(), request, sample.units, fixed_ridge, self.deadline)
+
+    @property
+    def _is_local(self) -> bool:
+        """Whether every row will be a centre, so that exact fits to patches can stand for the final one."""
+        return self._learns_mixture and self.count >= self.n_rows and is_auto(self.request.validation)
 
     @property
     def _on_axes(self) -> bool:
@@ -202,11 +268,14 @@ class Search:
 
     @cached_property
     def _descent(self) -> Descent:
-        rows = self.sample.for_descent()
-        ridges = self.given_ridge or self._size * self._least_ridge(), self.given_ridge or self._size * 100
+        rows = self.sample.for_descent(every_row=self.sample.is_small or self._is_local)
         density = min(1.0, _RESOLVED_ROWS * self.count / rows.n_rows)
         request = self.request.kernel if isinstance(self.request.kernel, Kernel) else None
-        return Descent(rows, ridges, density, self.sample.rng, self.deadline, request)
+        return Descent(rows, self._ridges, density, self.sample.rng, self.deadline, request)
+
+    @property
+    def _ridges(self) -> tuple[float, float]:
+        return self.given_ridge or self._size * self._least_ridge(), self.given_ridge or self._size * 100
 
     def _least_ridge(self) -> float:
         solver = self.request.solver
@@ -245,7 +314,9 @@ class Search:
         return quick.path(candidate, size).candidate
 
     def _tell(self, score: Score, remark: str = "") -> None:
+        penalty = score.candidate.ridge / self.sample.effective_rows
+        self._say(f"{score.candidate}{remark}, penalty {penalty:.1e}: error {score.error:.4g}")
+
+    def _say(self, line: str) -> None:
         if self.request.verbose:
-            penalty = score.candidate.ridge / self.sample.effective_rows
-            line = f"Search: {score.candidate}{remark}, penalty {penalty:.1e}: error {score.error:.4g}"
-            print(line, file=sys.stderr)
+            print(f"Search: {line}", file=sys.stderr)

@@ -7,7 +7,7 @@ import numpy as np
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
-from wellposed.kernels import Kernel
+from wellposed.kernels import Constant, Kernel
 from wellposed.kernels.free import Freedom, FreeParameters
 
 # Where amplitudes are learned, this share of k(x, x) is added to the ridge. Otherwise they could grow
@@ -21,13 +21,10 @@ class Candidate(NamedTuple):
     freedom: Freedom = "common"
 
     def __str__(self) -> str:
-        if len(self.kernel.leaves) > 1:
-            return repr(self.kernel)
-        shape = "".join(
-            f"({name}={getattr(self.kernel, name)})" for name in ("nu", "p") if hasattr(self.kernel, name)
+        terms = [leaf for leaf in self.kernel.leaves if not isinstance(leaf, Constant)]
+        return ", ".join(type(term).__name__ for term in terms) + " with a length per feature" * (
+            self.freedom == "each"
         )
-        learned = {"common": "", "each": " with a length per feature", "map": " with a linear map"}
-        return type(self.kernel).__name__ + shape + learned[self.freedom]
 
 
 def typical_value(kernel: Kernel, rows: Dataset) -> float:
@@ -48,7 +45,7 @@ class Surface:
         self.parameters = FreeParameters(start.kernel, request, start.freedom, sample.n_features)
         self.kinds = np.array(["ridge", *self.parameters.kinds])
         self.size, self.ridge = len(self.kinds), float(np.clip(start.ridge, *ridges))
-        widths = self.by_kind(ridge=0, amplitude=14, common=5, each=7, mixing=9)
+        widths = self.by_kind(ridge=0, amplitude=14, common=5, each=7)
         self.bounds = np.array([-widths, widths])
         self.bounds[:, 0] = np.log(np.array(ridges) / self.ridge)
         self._noise = 1 / sample.row_weights().clip(1e-6)

@@ -42,6 +42,7 @@ class Outcome(NamedTuple):
 
 class Trials(ABC):
     held_out: Dataset
+    rows: Array | None = None  # The numbers of the held-out rows in the sample, if there is no split.
     spectral: bool  # Whether many ridges cost little more than one.
 
     @abstractmethod
@@ -54,7 +55,7 @@ class LeaveOneOut(Trials):
     spectral = True
 
     def __init__(self, sample: Dataset, fit_intercept: bool) -> None:
-        self.held_out, self.fit_intercept = sample, fit_intercept
+        self.held_out, self.fit_intercept, self.rows = sample, fit_intercept, np.arange(sample.n_rows)
 
     def run(self, kernel: Kernel, ridges: Array) -> Outcome:
         X, Y, weights = self.held_out.X, self.held_out.targets(), self.held_out.row_weights()

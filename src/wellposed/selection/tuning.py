@@ -20,7 +20,10 @@ from wellposed.solvers import Path
 from wellposed.solvers.falkon import Fastest
 from wellposed.uncertainty.error_bars import HeldOut
 
-_TRIAL_CENTERS, _NEWTON_TRIAL_CENTERS = 4096, 2048
+_TRIAL_CENTERS = 2048
+# Where the kernel and the penalty are ours to choose, a solve stops here. The squared error is then about
+# 0.25% above its least, which is well within the statistical error of either choice.
+_STATISTICAL_TOL = 0.05
 # The shares of a time budget: for the search, and for any one trial in it.
 SEARCH_SHARE, _TRIAL_SHARE = 0.45, 0.03
 
@@ -64,10 +67,12 @@ def tune(
         request = dataclasses.replace(request, centers=selector)
     if not quadratic and (request.penalty is None or not request.classifies):
         in_time = affordable_count(request, sample.rows, sample.rows.n_rows, engine, _TRIAL_SHARE * budget)
-        score, validator = search.under_loss(
-            score, min(most, in_time, _NEWTON_TRIAL_CENTERS), began + seconds
-        )
+        score, validator = search.under_loss(score, min(most, in_time), began + seconds)
         final = score
+
+    ours = request.searches_kernel and request.penalty is None and request.tol is None
+    if ours and request.solver.preconditioned and not (request.early_stopping or sample.is_small):
+        request = dataclasses.replace(request, tol=_STATISTICAL_TOL)
 
     places, held_out = _ridge_places(search, validator, score), validator.trials.held_out
     ridges, predictions, variances = score.ridges[places], final.predictions, final.outcome.variances

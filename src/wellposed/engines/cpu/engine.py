@@ -27,6 +27,9 @@ from wellposed.memory import available_memory, parse_size
 
 # NumPy computes this many entries in less time than importing Numba takes.
 COMPILE_ENTRIES = 2**23
+# Formulas of this many terms are too various to have been compiled before. They are compiled only above this
+# work, a few seconds' worth: the entries times the coordinates, with 100 more for the formula itself.
+_MANY_TERMS, _FUSED_WORK = 3, 2**34
 _FLOAT32_FLOPS_PER_THREAD = 2e11
 # With fewer entries, or fewer rows or centres, fast sums cannot repay their tree.
 _FAST_SUM_ENTRIES, _FAST_SUM_SIDE = 2**27, 1024
@@ -47,7 +50,7 @@ class CpuEngine(Engine):
         self._max_memory = None if max_memory is None else parse_size(max_memory)
         self.memory_name = "host memory" if max_memory is None else f"host memory (max_memory={max_memory!r})"
         # Once one matrix has been worth compiling for, smaller ones use the compiled loop too.
-        self._compiles = False
+        self._compiles, self._most_entries = False, 0
         self._centers: _Centers | None = None
 
     @cached_property
@@ -80,13 +83,22 @@ class CpuEngine(Engine):
             return LinearMatrix(X, anchors.term.embed(anchors.points).T, self.threads)
         from wellposed.engines.cpu.fused import FusedMatrix, Packing
         from wellposed.engines.cpu.multipole.matrix import MultipoleMatrix
+        from wellposed.engines.cpu.termwise import TermwiseMatrix
 
         precision = precision if anchored.suits_float32 else np.float64
+        if not self._repays_fusing(anchored):
+            return TermwiseMatrix(anchored, *layout[:-1], precision, symmetric=X is Z)
         if precision not in packings:
             packings[precision] = Packing(anchored, precision)
         if estimate := self._fast_sums(kernel, X, Z, precision):
             return MultipoleMatrix(estimate, packings[precision], self.threads, cache_bytes)
         return FusedMatrix(X, packings[precision], self.threads, cache_bytes, symmetric=X is Z)
+
+    def _repays_fusing(self, anchored: AnchoredForm) -> bool:
+        points = [anchors.points for anchors in anchored.anchors]
+        if len(points) < _MANY_TERMS or any(map(sparse.issparse, points)):
+            return True
+        return self._most_entries * (100 + sum(each.shape[1] for each in points)) > _FUSED_WORK
 
     def _fast_sums(self, kernel: Kernel, X: Rows, Z: Points, precision: Precision) -> Estimate | None:
         """Their cost, if they can serve this kernel and the matrix is large enough to be worth asking."""
@@ -116,6 +128,7 @@ class CpuEngine(Engine):
 
     def expect(self, entries: int) -> None:
         self._compiles |= entries > COMPILE_ENTRIES
+        self._most_entries = max(self._most_entries, entries)
 
     def basis(self, kernel: Kernel, Z: Points, *, exact: bool = False, kept: Array | None = None) -> Basis:
         return HostBasis(self, kernel, Z, kept)

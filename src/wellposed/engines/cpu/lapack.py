@@ -36,6 +36,16 @@ def potrf(A: Array) -> bool:
     return info.value == 0
 
 
+def trtri(L: Array) -> None:
+    """L ← L⁻¹."""
+    _call("trtri", _triangle(L), "N", len(L), L, _Integer(0))
+
+
+def potri(L: Array) -> None:
+    """L ← (L Lᵀ)⁻¹."""
+    _call("potri", _triangle(L), len(L), L, _Integer(0))
+
+
 def syrk(C: Array, A: Array, scale: float) -> None:
     """C += scale · A Aᵀ."""
     _call("syrk", _triangle(C), _operation(A), *A.shape, scale, A, 1.0, C)

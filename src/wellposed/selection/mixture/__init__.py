@@ -1,0 +1,1 @@
+"""The default kernel: a weighted mean of terms, which one descent learns."""

@@ -1,0 +1,183 @@
+"""The course of the default kernel's descent: where it starts, where it forks, and which terms it drops."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from wellposed.data.rows import Array
+from wellposed.kernels import Gaussian, Laplacian, Matern, builtin
+from wellposed.selection.descent import FEW_ROWS
+from wellposed.selection.mixture.columns import Columns
+from wellposed.selection.mixture.descent import BATCH_ROWS, Lesson, MixtureDescent
+from wellposed.selection.mixture.model import Mixture
+from wellposed.selection.mixture.smooth import Smooth
+from wellposed.selection.mixture.summands import Effects, Interactions, Summand, Trend
+from wellposed.selection.scales import feature_scales, scalings
+from wellposed.selection.surface import Candidate
+from wellposed.solvers.progress import stage
+
+_TITLE = "Learning the kernel"
+# From rough to smooth, each with the length at which it is most like the others.
+_FAMILIES = [(Laplacian(), 2.0), (Matern(nu=1.5), 1.0), (Matern(nu=2.5), 0.75), (Gaussian(), 0.55)]
+_FIRST_FAMILY, _FIRST_RIDGE = _FAMILIES[2][0], 0.2
+# With more columns, or fewer rows for each, there is only the smooth term, with no warp.
+_MOST_COLUMNS, _ROWS_PER_COLUMN = 300, 5
+_COARSE_STEPS, _FORK_STEPS = 25, 8
+# Up to this many numbers, fast sums can take a single stationary term. Other terms must gain this much more.
+_FEW_NUMBERS, _FAST_SUMS_MARGIN = 3, 0.03
+# A series keeps a trend that has this share of the variance, though it does nothing between its rows.
+_TREND_SHARE = 0.05
+
+
+@dataclass
+class Learner:
+    """`name` is a family's, or "auto" for the whole mixture. `effort` is a factor on the number of steps."""
+
+    name: str
+    descent: MixtureDescent
+    ridges: tuple[float, float]  # The least and the most.
+    effort: float
+    deadline: float
+    tell: Callable[[str], None]
+    best: Mixture = field(init=False)
+    _keeps_trend: bool = field(init=False, default=False)
+
+    @property
+    def columns(self) -> Columns:
+        return self.descent.columns
+
+    def run(self) -> Candidate:
+        descent, columns, began = self.descent, self.columns, time.monotonic()
+        n, d = columns.n_rows, len(columns.numbers)
+
+        def after(share: float) -> float:
+            return began + share * (self.deadline - began)
+
+        # Small random batches find the broad shape cheaply. Patches then show the detail.
+        coarse = descent.anywhere(BATCH_ROWS // 2)
+        self.best = plain = self._plain_start(coarse)
+        if self.name == "auto" and columns.width <= min(_MOST_COLUMNS, n / _ROWS_PER_COLUMN):
+            self.best = self._full_start()
+        self._advance(plain, coarse, _COARSE_STEPS, after(0.25))
+        if self._has_trend():
+            self._keeps_trend, plain = True, self.best.keeping(lambda term: isinstance(term, Smooth | Trend))
+            plain.smooth.straighten(columns)
+        for mixture in dict.fromkeys([self.best, plain]):
+            if 1 < d <= _MOST_COLUMNS and (n > FEW_ROWS or d * d <= n / 2):
+                mixture.smooth.allow_map()
+        fine = descent.patches(lambda: self.best) if n > FEW_ROWS else descent.anywhere()
+        middle, steps = fine if n > FEW_ROWS else coarse, self._steps()
+        self._advance(plain, middle, steps // 3, after(0.5))
+        if self.name == "auto":
+            self._simplify(plain, middle, after(0.7))
+        with stage(_TITLE, 0.7):
+            descent.descend(self.best, fine, steps - steps // 3, self.deadline, cools=True)
+        self.tell(str(self.best))
+        return self.best.candidate(columns)
+
+    def _advance(self, plain: Mixture, lessons: Iterator[Lesson], steps: int, deadline: float) -> None:
+        """The plain kernel keeps up with the mixture, on half of its batches."""
+        with stage(_TITLE, 0.15):
+            self.descent.descend(
+                self.best, lessons, steps, deadline, rival=None if plain is self.best else plain
+            )
+
+    def _has_trend(self) -> bool:
+        pairs = zip(self.best.terms, self.best.shares, strict=True)
+        is_series = len(self.columns.cycles) > 0 or self.columns.width == 1
+        return is_series and any(isinstance(term, Trend) and share > _TREND_SHARE for term, share in pairs)
+
+    def _steps(self) -> int:
+        """More rows and more columns have more to teach."""
+        growth = (self.columns.n_rows / 5000) ** 0.75 * min(1, self.columns.width / 8)
+        return round(36 * np.clip(growth * self.effort, 1, 6 * self.effort))
+
+    def _full_start(self) -> Mixture:
+        columns = self.columns
+        smooth = Smooth(columns, 0.35, _FIRST_FAMILY)
+        # The other terms take the broad shape, so with few columns this one starts at the detail.
+        smooth.scales.start *= max(1, min(columns.n_rows, BATCH_ROWS // 2) ** (1 / columns.width) / 10)
+        terms = [smooth, Effects(columns, 0.3)]
+        terms += [Interactions(columns, 0.25)] if columns.width > 1 else []
+        terms += [Trend(columns, 0.1)] if len(columns.numbers) else []
+        return Mixture(terms, _FIRST_RIDGE, self.ridges)
+
+    def _plain_start(self, lessons: Iterator[Lesson]) -> Mixture:
+        """The smooth term alone and with no warp, at the likeliest scaling of the numbers."""
+        columns, family = self.columns, builtin.BY_NAME.get(self.name)
+        X, starts = columns.X[:: 1 + columns.n_rows // 4000, columns.numbers], []
+        for lengths in scalings(X, feature_scales(X)) if X.size else [1.0]:
+            term = Smooth(columns, 1.0, family() if family else _FIRST_FAMILY)
+            term.straighten(columns, lengths)
+            starts.append(Mixture([term], _FIRST_RIDGE, self.ridges))
+        if len(starts) == 1:
+            return starts[0]
+        return starts[np.argmin(self._race([start.keeping() for start in starts], lessons, _FORK_STEPS // 2))]
+
+    def _simplify(self, plain: Mixture, lessons: Iterator[Lesson], deadline: float) -> None:
+        """Race the next smoother and rougher family and the plain kernel, and go on the way that wins."""
+        moves, is_rival = [-1, 1] if len(self.columns.numbers) else [], plain is not self.best
+        while time.monotonic() < deadline:
+            place = _place(self.best)
+            moves = [move for move in moves if 0 <= place + move < len(_FAMILIES)]
+            forks = [self.best, *(self._in_family(self.best, place + move) for move in moves)]
+            margins = [0.0] + [self._margin(0)] * len(moves)
+            if is_rival:
+                forks.append(plain := self._in_family(plain, place))
+                margins.append(-self._plain_margin)
+            if len(forks) == 1:
+                break
+            losses = self._race(forks, lessons)
+            for fork, loss in zip(forks, losses, strict=True):
+                self.tell(f"{fork}: loss {loss:.4f}")
+            winner = int(np.argmin(losses + margins))
+            self.best = forks[winner]
+            if winner == 0:
+                break
+            # Only a smoother family can make up for what the plain kernel has lost by.
+            is_rival &= winner <= len(moves) and moves[winner - 1] > 0
+            moves = moves if winner > len(moves) else [moves[winner - 1]]
+        if time.monotonic() < deadline:
+            self._drop_idle_terms(lessons)
+
+    def _drop_idle_terms(self, lessons: Iterator[Lesson]) -> None:
+        judges = list(dict.fromkeys(islice(lessons, 3)))
+        for kind in (Interactions, Effects, Trend, Smooth):
+            idle = [term for term in self.best.terms if type(term) is kind and not self._is_kept(term)]
+            if idle and self.best.shares[self.best.terms.index(idle[0])] < 0.1:
+                fewer = self.best.keeping(lambda term, kind=kind: type(term) is not kind)  # type: ignore[misc]
+                with_it, without = self.descent.losses([self.best, fewer], judges)
+                self.best = fewer if without < with_it + self._margin(0) / 2 else self.best
+
+    def _race(self, mixtures: list[Mixture], lessons: Iterator[Lesson], steps: int = _FORK_STEPS) -> Array:
+        """The mixtures' losses, after a few steps of each on the same batches."""
+        self.descent.rehearse(mixtures, list(islice(lessons, steps)))
+        count = 4 if self.columns.n_rows <= 10_000 else 8
+        return self.descent.losses(mixtures, list(dict.fromkeys(islice(lessons, count))))
+
+    def _is_kept(self, term: Summand) -> bool:
+        return self._keeps_trend and isinstance(term, Trend)
+
+    def _in_family(self, mixture: Mixture, place: int) -> Mixture:
+        fork, (family, length) = mixture.keeping(), _FAMILIES[place]
+        fork.smooth.family = family
+        fork.smooth.scales.start[: len(self.columns.numbers)] *= _FAMILIES[_place(mixture)][1] / length
+        return fork
+
+    @property
+    def _plain_margin(self) -> float:
+        columns = self.columns
+        is_map = len(columns.numbers) == columns.width <= _FEW_NUMBERS and columns.n_rows > 10_000
+        return self._margin(2 * columns.width) + _FAST_SUMS_MARGIN * is_map
+
+    def _margin(self, parameters: float) -> float:
+        """The least gain that counts, in nats a target. It allows for parameters fitted to the same rows."""
+        return 0.002 + (1 + parameters) / self.columns.n_rows / math.sqrt(self.columns.n_outputs)
+
+
+def _place(mixture: Mixture) -> int:
+    return [family for family, _ in _FAMILIES].index(mixture.smooth.family)
