@@ -150,6 +150,13 @@ def test_the_chosen_penalty_is_near_the_best(options, noise_level):
     assert result.path.values.min() < result.penalty < result.path.values.max()
 
 
+def test_sparsity_does_not_break_a_smooth_bump_into_spikes():
+    B, f = blur(300, 0.015), np.exp(-(((midpoints(300) - 0.5) / 0.05) ** 2))
+    data, level = add_noise(B @ f, 0.01)
+    found = solve(B, data, prior=Sparsity(), bounds=(0, None), noise_level=level).solution
+    assert np.linalg.norm(found - f) < 0.2 * np.linalg.norm(f)
+
+
 def test_the_choice_follows_the_units_of_each_column():
     plain = solve(BLUR, BLURRED, prior=Smoothness(), noise_level=LEVEL)
     scales = np.array([1e-9, 1e9, 0.0])

@@ -127,6 +127,8 @@ class _Sparse(_Threaded):
         return bands
 
     def forward(self, V: Array) -> Array:
+        if V.shape[1:] in ((2,), (3,)):  # SciPy takes as long for these as for four single columns.
+            return np.column_stack([self.forward(v) for v in V.T.copy()])
         if len(self._bands) == 1:
             return self.A @ V
         return np.concatenate(list(self._threads.map(lambda band: band[1] @ V, self._bands)))

@@ -6,11 +6,15 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
+from wellposed.alerts import warn
 from wellposed.data.rows import Array
 from wellposed.inverse import reference
 from wellposed.inverse.options import Options, checked, join
 from wellposed.inverse.regularizing import regularize
+from wellposed.inverse.risk import Guard, Scorer
+from wellposed.inverse.rules import NOISE_OUT_OF_REACH
 from wellposed.inverse.strength import Ladder
 from wellposed.problems.linear import LinearProblem
 from wellposed.problems.penalized import PenalizedProblem, Squares
@@ -63,15 +67,34 @@ def _at_chosen_penalty(problem: PenalizedProblem, options: Options) -> Result:
         if not truth.swamped.any():
             return _finish(problem, None, options)[0]
     if options.rule == "discrepancy":
-        quiet = dataclasses.replace(options, callback=None)
-        ladder = Ladder(problem, lambda trial, start: _finish(trial, start, quiet)[1], options.noise_level[0])
-        penalty, start, status = ladder.discrepancy(options.target[0])
+        return _at_discrepancy(problem, options)
+    scorer = Scorer(problem, options.noise_level[0] if options.rule == "risk" else None)
+    ladder = Ladder(scorer, partial(_try, options=options))
+    penalty, rung = ladder.least_risk()
+    if problem.norm.is_quadratic or options.tol is not None:
+        result = _finish(problem.with_penalty(penalty), ladder.start(rung), options)[0]
     else:
-        noise_level = options.noise_level[0] if options.rule == "risk" else None
-        ladder = Ladder(problem, partial(_try, options=options), noise_level)
-        (penalty, start), status = ladder.least_risk(), Status.CONVERGED
-    result = _finish(problem.replace(data=problem.data.with_penalty(penalty)), start, options)[0]
-    return dataclasses.replace(result, path=ladder.path, status=status if result.converged else result.status)
+        guard = Guard(scorer, penalty, ladder.fits[rung])
+        result = _finish(guard.problem, ladder.steps[rung], options, guard)[0]
+    return dataclasses.replace(
+        result, solution=result.solution[:, :1].copy(), penalty=penalty, path=ladder.path
+    )
+
+
+def _at_discrepancy(problem: PenalizedProblem, options: Options) -> Result:
+    quiet, scorer = (
+        dataclasses.replace(options, callback=None),
+        Scorer(problem, options.noise_level[0], nudges=False),
+    )
+    ladder = Ladder(scorer, lambda trial, start: _finish(trial, start, quiet)[1])
+    if (found := ladder.discrepancy(options.target[0])) is None:
+        warn(NOISE_OUT_OF_REACH, ConvergenceWarning)
+        result = _at_chosen_penalty(problem, dataclasses.replace(options, rule="gcv"))
+        return dataclasses.replace(result, status=Status.STALLED)
+    penalty, rung = found
+    result = _finish(problem.with_penalty(penalty), ladder.start(rung), options)[0]
+    status = Status.DISCREPANCY if result.converged else result.status
+    return dataclasses.replace(result, status=status, path=ladder.path)
 
 
 def _try(problem: PenalizedProblem, start: Step | None, options: Options) -> Step:
@@ -79,25 +102,27 @@ def _try(problem: PenalizedProblem, start: Step | None, options: Options) -> Ste
     most = max(_TRIAL_ITERATIONS, round(_TRIAL.cheap_work / _cost(problem.data)))
     max_iter = min(most, options.max_iter or most)
     rough = dataclasses.replace(options, solver=ConjugateGradient(), max_iter=max_iter, callback=None)
-    return _minimise(problem, start, rough, _TRIAL)[1]
+    return _minimise(problem, start, rough, _Accuracy(problem.data, _TRIAL))[1]
 
 
-def _finish(problem: PenalizedProblem, start: Step | None, options: Options) -> tuple[Result, Step]:
+def _finish(
+    problem: PenalizedProblem, start: Step | None, options: Options, guard: Guard | None = None
+) -> tuple[Result, Step]:
     """The solution to the accuracy that the caller asked for, or else to the default."""
     goal = _AT_CHOSEN_PENALTY if problem.data.penalty.any() and not options.has_penalty else _AT_GIVEN_PENALTY
     if options.tol is not None:
         goal = _Goal(options.tol, options.tol)
     elif options.max_iter is not None:
         goal = goal._replace(cheap_work=math.inf)
-    result, step = _minimise(problem, start, options, goal)
+    result, step = _minimise(problem, start, options, _Accuracy(problem.data, goal, guard))
     result.penalty = problem.data.penalty
     return result if options.max_iter is not None else checked(result, _NOT_SOLVED), step
 
 
 def _minimise(
-    problem: PenalizedProblem, start: Step | None, options: Options, goal: _Goal
+    problem: PenalizedProblem, start: Step | None, options: Options, watch: "_Accuracy"
 ) -> tuple[Result, Step]:
-    watch, max_iter = _Accuracy(problem.data, goal), options.max_iter or PrimalDual.default_max_iter
+    max_iter = options.max_iter or PrimalDual.default_max_iter
     iterate = partial(run, max_iter=max_iter, tol=0.0, watch=watch, counted=True, verbose=options.verbose)
     if not problem.is_least_squares:
         # A start from another penalty has yet to be measured at this one.
@@ -120,20 +145,22 @@ def _cost(problem: LinearProblem) -> float:
 
 
 class _Accuracy(Watch):
-    """Ends a run at its goal, and keeps the last step. It records no path."""
+    """Ends a run at its goal, or where a guard finds it ruined. It keeps the last step, and no path."""
 
-    def __init__(self, problem: LinearProblem, goal: _Goal) -> None:
+    def __init__(self, problem: LinearProblem, goal: _Goal, guard: Guard | None = None) -> None:
         super().__init__(problem, problem.units)
         self._goal, self._cheap_iterations = goal, goal.cheap_work / _cost(problem)
         self._objectives: list[Array] = []
-        self._error, self._n_iter = math.inf, 0
+        self._error, self._n_iter, self._guard, self._is_ruined = math.inf, 0, guard, False
 
     @property
     def finished(self) -> bool:
-        return self._error <= (self._goal.fine if self._n_iter < self._cheap_iterations else self._goal.rough)
+        wanted = self._goal.fine if self._n_iter < self._cheap_iterations else self._goal.rough
+        return self._is_ruined or self._error <= wanted
 
     def observe(self, n_iter: int, step: Step) -> None:
         self.last, self._n_iter, self._error = step, n_iter, step.error
+        self._is_ruined = self._guard is not None and self._guard.is_ruined(n_iter, step.solution)
         if "misfit" in step.state and step.error > 0:
             # CG has no bound on its excess. What it gained in the last third of its steps stands in for it.
             self._objectives.append(latest := step.state["misfit"])
@@ -142,5 +169,11 @@ class _Accuracy(Watch):
 
     def conclude(self, result: Result) -> None:
         result.error = self._error
-        if self._error <= self._goal.rough:
+        if self._guard is not None and self._is_ruined:
+            result.solution, result.status, result.error = (
+                self._guard.best.solution,
+                Status.EARLY_STOPPED,
+                math.inf,
+            )
+        elif self._error <= self._goal.rough:
             result.status = Status.CONVERGED

@@ -113,6 +113,9 @@ class PenalizedProblem:
     def replace(self, **changes: Any) -> "PenalizedProblem":
         return dataclasses.replace(self, **changes)
 
+    def with_penalty(self, penalty: float) -> "PenalizedProblem":
+        return self.replace(data=self.data.with_penalty(penalty))
+
     def columns(self, which: Array) -> "PenalizedProblem":
         lower, upper = (
             side if side is None or side.shape[1] == 1 else side[:, which]
