@@ -83,6 +83,13 @@ def test_the_kernel_is_positive_definite_far_from_its_rows_and_every_engine_path
         assert_allclose(engine.matrix(kernel, X[:7], X).product(K[:, :2]), K[:7] @ K[:, :2], atol=1e-7)
 
 
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_the_general_loop_is_zero_far_away(precision):
+    kernel, X = Matern(nu=2.5) + Matern() + Laplacian(p=1), np.array([[0.0], [1e4], [1e40]])
+    (engine := CpuEngine(1)).expect(2**24)
+    assert_allclose(engine.matrix(kernel, X, X[:1], precision).dense(), [[3], [0], [0]])
+
+
 def test_additive_kernels_follow_their_formulas_and_refuse_to_be_indefinite():
     warp = [[[0, 1, 3], [0, 0.5, 1]], [[0, 1, 1], [0, 2, 2]]]
     assert Additive([2, 8], warp=warp)([[0.5, 0.0]], [[2.0, 9.0]]) == pytest.approx(1 - 0.5 / 2 - 2 / 8)

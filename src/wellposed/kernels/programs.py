@@ -19,10 +19,11 @@ _ARITHMETIC = {"add": operator.add, "multiply": operator.mul, "divide": operator
 
 
 def _quick_exp2(power: Any) -> Any:
-    """NumPy vectorises exp on more processors than exp2. Tiny values are raised, since underflow is slow."""
-    exponent = np.maximum(power, -40 if power.dtype == np.float32 else -200)
-    exponent *= math.log(2)
-    return np.exp(exponent, out=exponent)
+    """NumPy vectorises exp on more processors than exp2. Tiny values become zero, since underflow is slow."""
+    least = -40 if power.dtype == np.float32 else -200
+    if power.min() > least:
+        return np.exp(exponent := power * math.log(2), out=exponent)
+    return np.exp(np.maximum(power, least) * math.log(2)) * (power > least)
 
 
 # A library for `Program.run` on arrays.

@@ -27,6 +27,8 @@ _FIRST_FAMILY, _FIRST_RIDGE = _FAMILIES[2][0], 0.2
 # With more columns, or fewer rows for each, there is only the smooth term, with no warp.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 300, 5
 _COARSE_STEPS, _FORK_STEPS = 25, 8
+# In the coarse steps no term may fade below this share, so that each finds its lengths before it is judged.
+_LEAST_SHARE = 0.03
 # Up to this many numbers, fast sums can take a single stationary term. Other terms must gain this much more.
 _FEW_NUMBERS, _FAST_SUMS_MARGIN = 3, 0.03
 # A series keeps a trend that has this share of the variance, though it does nothing between its rows.
@@ -62,7 +64,9 @@ class Learner:
         self.best = plain = self._plain_start(coarse)
         if self.name == "auto" and columns.width <= min(_MOST_COLUMNS, n / _ROWS_PER_COLUMN):
             self.best = self._full_start()
+        self.best.least_share = _LEAST_SHARE
         self._advance(plain, coarse, _COARSE_STEPS, after(0.25))
+        self.best.least_share = 0.0
         if self._has_trend():
             self._keeps_trend, plain = True, self.best.keeping(lambda term: isinstance(term, Smooth | Trend))
             plain.smooth.straighten(columns)

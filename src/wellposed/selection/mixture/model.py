@@ -25,6 +25,7 @@ class Mixture:
         self.terms, self._start = terms, float(np.clip(ridge, *ridges))
         self._log_ridge, self._bounds = Variable((), 0.35), np.log(np.array(ridges) / self._start)
         self._usual_error, self._patches = 0.0, 0
+        self.least_share = 0.0
 
     @property
     def ridge(self) -> float:
@@ -89,6 +90,8 @@ class Mixture:
         for variable in gradients[0]:
             variable.step(sum(each[variable] for each in gradients), cooling, prior_share)
         self.scale_ridge(1.0)
+        for term, share in zip(self.terms, self.shares, strict=True):
+            term.amplitude.value += np.log(max(1, self.least_share / share))
 
     def coordinates(self, batch: Batch, rng: np.random.Generator) -> Array:
         """Rows × coordinates, where near rows are alike under every term. Each level has a random place."""
