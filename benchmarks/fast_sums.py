@@ -91,7 +91,7 @@ def scaling(d, layout):
     seconds = []
     for n in 10**5, 10**6:
         X, y, _, _ = problem(layout, n, d)
-        with PeakMemory() as peak:
+        with (peak := PeakMemory()):
             began = _clocks()
             model = fit(X, y)
             seconds.append(_clocks() - began)

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 from wellposed import KernelRegressor
 from wellposed.engines.base import Allowance
 from wellposed.engines.cpu import CpuEngine
+from wellposed.engines.cpu.fused import FusedMatrix
 from wellposed.engines.cpu.multipole.costs import Estimate
 from wellposed.engines.cpu.multipole.matrix import MultipoleMatrix
 from wellposed.kernels import Gaussian, Laplacian, Linear, Matern, Periodic
@@ -122,20 +123,29 @@ def test_anisotropic_and_composite_kernels(forced, kernel, precision):
     check(CpuEngine(2).matrix(kernel, X, X, precision), lambda i: kernel(X[i], X), precision)
 
 
+def test_trends_and_additive_kernels_are_taken_part_by_part(forced):
+    kernel = (
+        sum(Matern(0.1, columns=own) for own in ([0], [1, 2], [3])) + 2 * Linear(3.0, columns=[4, 0]) + 0.5
+    )
+    Z = points("uniform", 6000, 5)
+    for X in Z, points("uniform", 2000, 5, seed=1):
+        check(CpuEngine(2).matrix(kernel, X, Z), lambda i, X=X: kernel(X[i], Z), np.float64)
+
+
 @pytest.mark.parametrize(
     "kernel",
     [
-        Linear() + Matern(),
+        Linear() * Matern(),
+        Periodic() + Matern(),
         Periodic(),
         Laplacian(p=1),
-        Matern(columns=[0]) + Matern(columns=[1]),
-        Matern([1, 1e-3]) + Matern([1e-3, 1]),
+        Matern([1, 1e-3]) * Matern([1e-3, 1]),
     ],
     ids=repr,
 )
 def test_other_kernels_stay_dense(kernel):
     X = points("uniform", 30_000, 2)
-    assert not isinstance(CpuEngine(1).matrix(kernel, X, X), MultipoleMatrix)
+    assert type(CpuEngine(1).matrix(kernel, X, X)) is FusedMatrix
 
 
 def test_fast_sums_are_chosen_only_where_they_gain():
@@ -214,3 +224,13 @@ def test_a_fit_and_its_gradients_are_those_of_the_stated_problem(forced, penalty
     slopes = -3 * np.exp(-np.sqrt(3) * cdist(new, X)) * model.dual_coef_
     wanted = np.einsum("ij,ijk->ik", slopes, new[:, None] - X)
     np.testing.assert_allclose(model.predict_gradient(new), wanted, atol=1e-5 * abs(wanted).max())
+
+
+@pytest.mark.parametrize(("penalty", "tol"), [(1e-6, 1e-3), (1e-2, 1e-3), (1e-2, 1e-8)])
+def test_smooth_residuals_do_not_pile_up_the_allowed_errors(forced, penalty, tol):
+    X = points("uniform", 20_000, 2)
+    y, rows = np.sin(6 * X.sum(axis=1)), slice(None, None, 50)
+    model = KernelRegressor(kernel=Matern(0.2), penalty=penalty, centers="all", tol=tol).fit(X, y)
+    c, ridge = model.dual_coef_, penalty * len(X)
+    residuals = y[rows] - model.intercept_ - matern(X[rows], X, 0.2) @ c - ridge * c[rows]
+    assert np.mean(residuals**2) < (1.2 * tol) ** 2 * ridge * np.mean(c * y)

@@ -17,6 +17,7 @@ from wellposed.engines.cpu.functionals import FunctionalMatrix, pairs_in_product
 from wellposed.engines.cpu.linear import LinearMatrix
 from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, EvaluatedMatrix, HostMatrix
 from wellposed.engines.cpu.multipole.costs import Estimate
+from wellposed.engines.cpu.multipole.splitting import Split
 from wellposed.engines.cpu.multipole.stationary import Stationary
 from wellposed.engines.cpu.symmetric import HostSymmetric
 from wellposed.engines.cpu.threads import Threads, blas_threads, thread_count
@@ -82,7 +83,7 @@ class CpuEngine(Engine):
             (anchors,) = anchored.anchors
             return LinearMatrix(X, anchors.term.embed(anchors.points).T, self.threads)
         from wellposed.engines.cpu.fused import FusedMatrix, Packing
-        from wellposed.engines.cpu.multipole.matrix import MultipoleMatrix
+        from wellposed.engines.cpu.multipole.matrix import MultipoleMatrix, SplitMatrix
         from wellposed.engines.cpu.termwise import TermwiseMatrix
 
         precision = precision if anchored.suits_float32 else np.float64
@@ -90,9 +91,13 @@ class CpuEngine(Engine):
             return TermwiseMatrix(anchored, *layout[:-1], precision, symmetric=X is Z)
         if precision not in packings:
             packings[precision] = Packing(anchored, precision)
-        if estimate := self._fast_sums(kernel, X, Z, precision):
-            return MultipoleMatrix(estimate, packings[precision], self.threads, cache_bytes)
-        return FusedMatrix(X, packings[precision], self.threads, cache_bytes, symmetric=X is Z)
+        options = (packings[precision], self.threads, cache_bytes)
+        match self._fast_sums(kernel, X, Z, precision):
+            case Estimate() as estimate:
+                return MultipoleMatrix(estimate, *options)
+            case Split() as split:
+                return SplitMatrix(split, *options)
+        return FusedMatrix(X, *options, symmetric=X is Z)
 
     def _repays_fusing(self, anchored: AnchoredForm) -> bool:
         points = [anchors.points for anchors in anchored.anchors]
@@ -100,13 +105,15 @@ class CpuEngine(Engine):
             return True
         return self._most_entries * (100 + sum(each.shape[1] for each in points)) > _FUSED_WORK
 
-    def _fast_sums(self, kernel: Kernel, X: Rows, Z: Points, precision: Precision) -> Estimate | None:
+    def _fast_sums(self, kernel: Kernel, X: Rows, Z: Points, precision: Precision) -> Estimate | Split | None:
         """Their cost, if they can serve this kernel and the matrix is large enough to be worth asking."""
         small = X.shape[0] * Z.shape[0] < _FAST_SUM_ENTRIES or min(X.shape[0], Z.shape[0]) < _FAST_SUM_SIDE
         if small or not kernel.has_formula:
             return None
-        stationary = Stationary.of(Form(kernel.map_leaves(copy.copy).trace), Z)
-        return Estimate(self, stationary, X, Z, precision) if stationary else None
+        kernel = kernel.map_leaves(copy.copy)
+        if stationary := Stationary.of(Form(kernel.trace), Z):
+            return Estimate(self, stationary, X, Z, precision)
+        return Split.of(self, kernel, X, Z, precision)
 
     def product_seconds(
         self,

@@ -35,6 +35,7 @@ class Estimate:
     Z: Points
     precision: Precision
     allowance: Allowance = NO_ALLOWANCE
+    n_parts: int = 1  # The kernels of a sum that share the memory.
 
     def relaxed(self, allowance: Allowance) -> "Estimate":
         return dataclasses.replace(self, allowance=allowance)
@@ -46,7 +47,7 @@ class Estimate:
     @property
     def memory(self) -> int:
         """A quarter of it is for the skeletons. A fit needs room for its preconditioner too."""
-        return self.engine.memory // 3
+        return self.engine.memory // (3 * self.n_parts)
 
     def chunk_rows(self, n_columns: int) -> int:
         """The most rows of X that share a tree with Z. Zero if there is too little memory for fast sums."""

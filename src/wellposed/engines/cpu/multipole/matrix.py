@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from wellposed.data.rows import Array, slices
 from wellposed.engines.base import Allowance
 from wellposed.engines.cpu.fused import FusedMatrix, Packing
 from wellposed.engines.cpu.matrix import Multiplier
 from wellposed.engines.cpu.multipole.costs import Estimate
+from wellposed.engines.cpu.multipole.splitting import Split
 from wellposed.engines.cpu.multipole.sums import FastSums
 from wellposed.engines.cpu.threads import Threads, Value
+from wellposed.kernels.forms import AnchoredForm
 
 # A matrix that is offered a cache will be used about this often, and any other once.
 _PRODUCTS = 8
@@ -77,6 +81,37 @@ class MultipoleMatrix(FusedMatrix):
 
     def multiplier(self, V: Array | None, n_columns: int) -> Multiplier:
         return _FastMultiplier(self, V) if self.is_fast else super().multiplier(V, n_columns)
+
+
+class SplitMatrix(FusedMatrix):
+    """K V is taken part by part, which serves exact fits and predictions. All else is dense."""
+
+    def __init__(self, split: Split, packing: Packing, threads: Threads, cache_bytes: int) -> None:
+        first = split.estimates[0]
+        super().__init__(first.X, packing, threads, cache_bytes, symmetric=first.X is first.Z)
+        self._split, self._cache_bytes = split, cache_bytes
+        products = _PRODUCTS if cache_bytes else 1
+        fast = split.setup_seconds / products + split.product_seconds()
+        self.is_fast = _CLEAR_GAIN * fast < first.dense_seconds(self.shape[0])
+
+    def relaxed(self, allowance: Allowance) -> "SplitMatrix":
+        return SplitMatrix(self._split.relaxed(allowance), self.packing, self.threads, self._cache_bytes)
+
+    @cached_property
+    def _parts(self) -> list[MultipoleMatrix]:
+        estimates = self._split.estimates
+        packings = (Packing(AnchoredForm(each.kernel.form, each.Z), np.float64) for each in estimates)
+        options = (self.threads, self._cache_bytes // len(estimates))
+        return [MultipoleMatrix(*pair, *options) for pair in zip(estimates, packings, strict=True)]
+
+    def product(self, V: Array) -> Array:
+        if not self.is_fast:
+            return super().product(V)
+        F = np.zeros((self.shape[0], V.shape[1]))
+        for part in self._parts:
+            F += part.product(V)
+        self._split.add_trends(V, F)
+        return F
 
 
 class _FastMultiplier(Multiplier):
