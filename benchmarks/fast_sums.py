@@ -4,6 +4,7 @@ The target is a draw from a Gaussian process with the kernel that the fit is giv
 the RMSE against the draw itself, at new points.
 """
 
+import sys
 import time
 from functools import partial
 
@@ -80,7 +81,7 @@ def million():
         return Job(run, score)
 
     contenders = {"wellposed": lambda: Job(lambda: fit(X, y).predict(new), score)}
-    contenders |= {f"GPBoost, {count} neighbours": partial(vecchia, count) for count in (100, 300)}
+    contenders["GPBoost, 300 neighbours"] = partial(vecchia, 300)
     note = f" (float32 matrix product: {blas_flops(np.float32) / 1e9:.0f} GFLOP/s)"
     return compare("Fit 1,000,000 points in 2-D, and predict 10,000", contenders, slack=0.01, note=note)
 
@@ -92,16 +93,15 @@ def scaling(d, layout):
     for n in 10**5, 10**6:
         X, y, _, _ = problem(layout, n, d)
         with (peak := PeakMemory()):
-            began = _clocks()
+            began = time.perf_counter()
             model = fit(X, y)
-            seconds.append(_clocks() - began)
+            seconds.append(time.perf_counter() - began)
         print(
-            f"  {n:>9,} points {seconds[-1][0]:7.2f} s ({seconds[-1][1]:.1f} s of CPU)"
-            f"{peak.megabytes:6.0f} MB {model.n_iter_:4} iterations"
+            f"  {n:>9,} points {seconds[-1]:7.2f} s {peak.megabytes:6.0f} MB {model.n_iter_:4} iterations"
             f"  true error {true_error(model, X, y):.1e}",
             flush=True,
         )
-    print("  {:.1f}× the time ({:.1f}× of CPU)".format(*seconds[1] / seconds[0]))
+    print(f"  {seconds[1] / seconds[0]:.1f}× the time")
 
 
 def errors():
@@ -133,10 +133,6 @@ def products():
             print(f"{n:>9,} {layout:<10} {d}-D {times} {dense / fast:12.1f}{expected:10.1f}", flush=True)
 
 
-def _clocks():
-    return np.array([time.perf_counter(), time.process_time()])
-
-
 def _seconds(function, *arguments):
     began = time.perf_counter()
     function(*arguments)
@@ -144,5 +140,8 @@ def _seconds(function, *arguments):
 
 
 if __name__ == "__main__":
+    if "--cpu" in sys.argv:  # On a shared machine, CPU seconds are steadier than the clock's.
+        sys.argv.remove("--cpu")
+        time.perf_counter = time.process_time
     growth = {f"scaling_{d}d_{layout}": partial(scaling, d, layout) for d in (1, 2, 3) for layout in LAYOUTS}
     main({"million": million, "errors": errors, "products": products} | growth)

@@ -23,7 +23,7 @@ both_precisions = pytest.mark.parametrize("precision", [np.float32, np.float64])
 
 
 def force_fast_sums(monkeypatch):
-    for limit in "_FAST_SUM_ENTRIES", "COMPILE_ENTRIES":
+    for limit in "_FAST_SUM_ENTRIES", "_FUSED_WORK", "COMPILE_ENTRIES":
         monkeypatch.setattr(f"wellposed.engines.cpu.engine.{limit}", 0)
     monkeypatch.setattr(Estimate, "dense_seconds", lambda *_: np.inf)
 
