@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from wellposed.data.rows import Array
-from wellposed.engines.neighborhoods import Neighborhoods
+from wellposed.engines.neighborhoods import Neighborhoods, tree_width
 from wellposed.problems.learning import LearningProblem
 from wellposed.solvers.sparse_inverse import NOISE_SHARES, low_rank_features, separates_noise
 
@@ -19,6 +19,7 @@ _LANDMARKS = 1024
 _MANY_NEIGHBORS = 112
 # The iterations are a · (1 + b · shortfall)ᵖ. Without the noise, much of the shortfall lies below it.
 _POWER_LAW, _POWER_LAW_WITHOUT_NOISE = (0.75, 125, 0.72), (0.5, 125, 0.42)
+_BROAD_MODES_POWER = 0.15
 
 
 class Probe:
@@ -28,6 +29,7 @@ class Probe:
         self._kernel, self._engine, self._X = problem.kernel, problem.engine, problem.centers
         n = len(self._X)
         self._ridge = n * problem.typical_penalty
+        self._has_tree = tree_width(self._kernel, self._X) is not None
         self._separates = separates_noise(self._kernel, self._X, self._ridge)
         drawn = problem.rng("cost probe").choice(n, min(n, _ROWS + _LANDMARKS), replace=False)
         self._rows, self._landmarks = self._X[drawn[:_ROWS]], self._X[drawn[-_LANDMARKS:]]
@@ -51,6 +53,8 @@ class Probe:
             np.log(self._variances(rank, count) / self._variances(rank, _MANY_NEIGHBORS)).mean()
         )
         a, b, power = _POWER_LAW_WITHOUT_NOISE if self._separates and not rank else _POWER_LAW
+        if not self._has_tree:  # In a random order, broad modes that the low-rank part leaves cost more.
+            a *= (len(self._X) / (rank + 32) / 100) ** _BROAD_MODES_POWER
         return a * (1 + b * max(shortfall, 0.0) / (1 - count / _MANY_NEIGHBORS)) ** power
 
     @cached_property

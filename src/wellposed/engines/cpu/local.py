@@ -11,7 +11,7 @@ from typing import Any, get_args
 import numpy as np
 from scipy.spatial import KDTree
 
-from wellposed.data.rows import Array
+from wellposed.data.rows import Array, slices
 from wellposed.engines.cpu import tiles
 from wellposed.engines.cpu.compiling import specialized
 from wellposed.engines.cpu.factors import HostFactor
@@ -22,7 +22,7 @@ from wellposed.engines.cpu.threads import Threads
 from wellposed.engines.neighborhoods import Neighborhoods, tree_width
 from wellposed.kernels import Kernel
 from wellposed.kernels.forms import AnchoredForm, Form
-from wellposed.kernels.pairwise import Statistic
+from wellposed.kernels.pairwise import CACHED_ENTRIES, Statistic
 
 _LANES = 64
 _TASK_ENTRIES = 2**18
@@ -75,13 +75,11 @@ class HostNeighborhoods(Neighborhoods):
             triangles = self._kernel_values([each[rows] for each in queries], near, pairs)
             explained = np.empty((0, 0, 0))
             if features is not None:
-                F = np.concatenate([features[1][near], features[0][rows, None]], axis=1)
-                explained = F @ F.swapaxes(1, 2)
+                explained = _feature_grams(features[0][rows], features[1], near)
             own_noise = np.ascontiguousarray(np.where(neighbors[rows] < 0, np.inf, noise[rows]))
             solve(triangles, explained, own_noise, weights[rows], variances[rows], np.empty((2, _LANES)))
 
-        rank = 0 if features is None else features[0].shape[1]
-        most = _TASK_ENTRIES // max(pairs, count * rank // 2)
+        most = _TASK_ENTRIES // pairs
         self._threads.run(task, self._threads.split(len(X), max(most, _LANES), multiple=_LANES))
         return weights, variances
 
@@ -98,15 +96,30 @@ class HostNeighborhoods(Neighborhoods):
             kind = _STATISTICS.index(anchors.statistic)
             measure(kind, points, own, neighbors, gathered, out[:size].reshape(shape))
         # The tiles take the statistics as stored, and add those of points with no features.
-        recipe = Recipe(self._form.program(), tuple("dot" for _ in queries), 64)
+        recipe = self._recipe
         X, Z = (np.empty((TILE_ROWS, 1)),) * len(queries), (np.empty((1, 1, panel)),) * len(queries)
         apply = specialized(_apply_formula, recipe._numba_type_.name)
         apply(recipe, X, Z, np.array(self._form.constants, float), statistics, panel, tile)
         return statistics[0][:size].reshape(shape)
 
     @cached_property
+    def _recipe(self) -> Recipe:
+        return Recipe(self._form.program(), tuple("dot" for _ in self._anchors), 64)
+
+    @cached_property
     def _points(self) -> list[Array]:
         return [np.ascontiguousarray(anchors.points) for anchors in self._anchors]
+
+
+def _feature_grams(own: Array, others: Array, neighbors: Array) -> Array:
+    """For each row, the dot products among its neighbours' features and its own, which come last."""
+    size, places = neighbors.shape[1] + 1, np.column_stack([neighbors, neighbors[:, 0]])
+    grams = np.empty((len(own), size, size))
+    for rows in slices(len(own), 1 + CACHED_ENTRIES // (size * max(own.shape[1], 1))):
+        F = others[places[rows]]
+        F[:, -1] = own[rows]
+        np.matmul(F, F.swapaxes(1, 2), out=grams[rows])
+    return grams
 
 
 def _measure(kind: int, points: Array, queries: Array, neighbors: Array, gathered: Array, out: Array) -> None:
