@@ -105,6 +105,7 @@ def test_intervals_are_calibrated_on_the_final_model_and_survive_saving(tmp_path
     truth = surface(new) + 0.1 * rng.standard_normal(len(new))
     assert model.posterior_.is_local
     assert 0.93 < np.mean((low < truth) & (truth < high)) < 0.97
+    assert model.predict([[9.0, 9.0]], return_std=True)[1] > 0.999 * y.std()
 
 
 def test_upper_bounds_are_called_so():

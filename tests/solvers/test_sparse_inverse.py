@@ -45,19 +45,20 @@ def test_the_order_spreads_the_first_rows_out_and_ends_with_copies():
 def test_regressions_match_dense_solves():
     X, noise = rows(90, 3) * [1, 1, 3] // [1e-3, 1e-3, 1] * [1e-3, 1e-3, 1], rows(70, 9, seed=1)
     near = np.argsort(rows(70, 20, seed=2))[:, :9] + 70
-    weights, variances = ENGINE.neighborhoods(MIXED, X).regress(X[:70], near, noise)
+    weights, variances, gains = ENGINE.neighborhoods(MIXED, X).regress(X[:70], near, noise)
     K = MIXED(X)
     for i, own in enumerate(near):
         expected = np.linalg.solve(K[np.ix_(own, own)] + np.diag(noise[i]), K[own, i])
         assert_allclose(weights[i], expected, atol=1e-9)
         assert_allclose(variances[i], K[i, i] - expected @ K[own, i])
+        assert_allclose(gains[i].sum(), expected @ K[own, i])
 
 
 def test_a_factor_with_every_earlier_row_is_exact():
     X, noise, kernel = rows(30, 2), 0.1 + rows(30, 1)[:, 0], Matern(0.3)
     around = ENGINE.neighborhoods(kernel, X)
     near = around.nearest(X, 29, before=np.arange(30))
-    factor, K, identity = around.factor(near, *around.regress(X, near, 0.0 * near)), kernel(X), np.eye(30)
+    factor, K, identity = around.factor(near, *around.regress(X, near, 0.0 * near)[:2]), kernel(X), np.eye(30)
     assert_allclose(factor.covariance(identity), K, atol=1e-9)
     assert_allclose(factor.precision(K), identity, atol=1e-7)
     posterior = K - K @ np.linalg.solve(K + np.diag(noise), K)

@@ -1,6 +1,7 @@
 """What the layers above ask of an engine about each point's nearest neighbours."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,12 @@ from wellposed.kernels.pairwise import DISTANCES, Term
 # With more coordinates than this, a tree is slower than blocks of K.
 _TREE_WIDTH = 6
 _FORMULA_FEATURES = 10
+
+
+class Regressions(NamedTuple):
+    weights: Array  # Rows × neighbours.
+    variances: Array  # What is left of each row's.
+    gains: Array  # Rows × neighbours: the variance that each removes, after those before it.
 
 
 class SparseFactor(ABC):
@@ -67,7 +74,7 @@ class Neighborhoods(ABC):
     @abstractmethod
     def regress(
         self, X: Array, neighbors: Array, noise: Array, features: tuple[Array, Array] | None = None
-    ) -> tuple[Array, Array]:
+    ) -> Regressions:
         """Regress each f(x) on noisy values at its neighbours N: the weights, and the variance that is left.
 
         They are b = (K_NN + diag(noise))⁻¹ K_Nx and k(x, x) − bᵀ K_Nx. `noise` and b have the shape of

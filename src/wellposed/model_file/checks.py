@@ -80,7 +80,8 @@ def _check_classes(n_classes: int, calibration: Calibration, n_outputs: int) -> 
 
 
 def _check_posterior(posterior: Posterior, n_centers: int, n_outputs: int) -> None:
-    for values in (posterior.penalty, posterior.signal, posterior.noise):
+    far = [] if posterior.far_variance is None else [posterior.far_variance]
+    for values in (posterior.penalty, posterior.signal, posterior.noise, *far):
         _require(values.shape == (n_outputs,), "posterior_ does not match the outputs")
     for by_center in (posterior.shares, posterior.directions):
         _require(by_center is None or len(by_center) == n_centers, "posterior_ does not match the centres")

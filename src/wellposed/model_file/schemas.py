@@ -118,7 +118,8 @@ SCHEMAS = {
     "centers.k_means": Schema("centers.KMeans", "count"),
     # Uncertainty
     "posterior": Schema(
-        "uncertainty.posterior.Posterior", "penalty signal noise shares spectrum directions is_local"
+        "uncertainty.posterior.Posterior",
+        "penalty signal noise shares spectrum directions is_local far_variance",
     ),
     "spread": Schema("uncertainty.spread.Spread", "terms offset reach shape"),
     "spread.term": Schema("uncertainty.noise.Term", "column knots values"),

@@ -10,10 +10,16 @@ from wellposed.data.rows import Array, Points, blocks
 
 # A sample this small is sorted, so that the order of the rows cannot change the search.
 _SORTED_ENTRIES = 2**17
+# Rows with up to this many cells are compared faster by sorting than by hashing.
+_NARROW = 32
 
 
 def first_copies(*parts: Points) -> Array:
     """For each row of some matrices side by side, the number of the first row that equals it."""
+    if not any(map(sparse.issparse, parts)) and sum(part.shape[1] for part in parts) <= _NARROW:
+        cells = np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts])
+        _, firsts, places = np.unique(cells.view(f"V{cells.shape[1]}")[:, 0], True, True)
+        return firsts[places]
     seen: dict[tuple[bytes, ...], int] = {}
     return np.array([seen.setdefault(key, i) for i, key in enumerate(_keys(*parts))])
 

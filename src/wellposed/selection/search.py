@@ -13,6 +13,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Points
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu import CpuEngine
+from wellposed.engines.neighborhoods import has_neighborhoods
 from wellposed.kernels import FormulaKernel, Gaussian, Kernel, Laplacian, Matern, builtin
 from wellposed.losses import Squared
 from wellposed.parameters import is_auto
@@ -31,7 +32,7 @@ from wellposed.selection.starts import starting_kernels
 from wellposed.selection.surface import Candidate
 from wellposed.selection.trials import Fold, HoldOut, LeaveOneOut, NewtonHoldOut, Trials
 from wellposed.selection.validator import WORTHWHILE, Score, Validator
-from wellposed.uncertainty.posterior import MOST_LINEAR_FEATURES
+from wellposed.uncertainty.posterior import MOST_DENSE_ROWS, MOST_LINEAR_FEATURES
 
 _ROWS_PER_CENTER = 20
 _LEAST_SAMPLE, _MOST_SAMPLE = 10_000, 2**18
@@ -239,10 +240,15 @@ class Search:
         fixed_ridge = self.given_ridge is not None or likelihoods
         return Validator(trials, Squared(), request, sample.units, fixed_ridge, self.deadline)
 
-    @property
+    @cached_property
     def _is_local(self) -> bool:
         """Whether every row will be a centre, so that exact fits to patches can stand for the final one."""
-        return self._learns_mixture and self.count >= self.n_rows and is_auto(self.request.validation)
+        if self.count < self.n_rows or not is_auto(self.request.validation):
+            return False
+        is_large = self.n_rows > MOST_DENSE_ROWS and self.sample.spreads is not None
+        return self._learns_mixture or (
+            is_large and has_neighborhoods(self.guess().kernel, self.sample.rows.X)
+        )
 
     @property
     def _on_axes(self) -> bool:
@@ -309,7 +315,10 @@ class Search:
         candidate = Candidate(kernel, 0.1 * size)
         if self.validator.trials.spectral:
             return candidate
-        rows = read_sample(self.sample.for_least_squares(self.sample.rows), FEW_ROWS, self.sample.rng)
+        if isinstance(trials := self.validator.trials, LocalLeaveOneOut):  # They keep the real density.
+            rows = trials.sample.take(np.sort(trials.patches[0][1][:FEW_ROWS]))
+        else:
+            rows = read_sample(self.sample.for_least_squares(self.sample.rows), FEW_ROWS, self.sample.rng)
         quick = dataclasses.replace(self.validator, trials=LeaveOneOut(rows, self.request.fit_intercept))
         return quick.path(candidate, size).candidate
 

@@ -10,7 +10,7 @@ from scipy import linalg
 from wellposed.data.columns import dots
 from wellposed.data.rows import Array, slices
 from wellposed.engines.base import Engine, LinearMap
-from wellposed.engines.neighborhoods import SparseFactor, tree_width
+from wellposed.engines.neighborhoods import Regressions, SparseFactor, tree_width
 from wellposed.kernels import Kernel
 from wellposed.problems.features import FeatureMap
 from wellposed.solvers.krylov import Krylov
@@ -36,13 +36,13 @@ def sparse_inverse(
 ) -> LinearMap:
     """Multiplication by about (K + diag(noise))⁻¹, with a low-rank part from `rank` of the rows."""
     order = engine.neighborhoods(kernel, X).farthest_first(rng)
-    regressions = _Regressions(kernel, X[order], noise[order], neighbors, engine)
+    ordered = _Ordered(kernel, X[order], noise[order], neighbors, engine)
     if rank:
         landmarks = X[rng.choice(len(X), min(rank, len(X)), replace=False)]
-        inverse = _with_low_rank(regressions, low_rank_features(kernel, landmarks, regressions.X, engine))
+        inverse = _with_low_rank(ordered, low_rank_features(kernel, landmarks, ordered.X, engine))
     else:
-        attempts = (_with_noise(regressions, share, rng) for share in NOISE_SHARES if regressions.is_noisy())
-        inverse = next(filter(None, attempts), None) or regressions.factor().precision
+        attempts = (_with_noise(ordered, share, rng) for share in NOISE_SHARES if ordered.is_noisy())
+        inverse = next(filter(None, attempts), None) or ordered.factor().precision
 
     def multiply(B: Array) -> Array:
         result = np.empty(B.shape)
@@ -66,8 +66,8 @@ def low_rank_features(kernel: Kernel, landmarks: Array, X: Array, engine: Engine
     return F
 
 
-class _Regressions:
-    """Of each row on its `count` nearest earlier rows."""
+class _Ordered:
+    """Rows in order, each with its `count` nearest earlier rows."""
 
     def __init__(self, kernel: Kernel, X: Array, noise: Array, count: int, engine: Engine) -> None:
         self.kernel, self.X, self.noise, self._around = kernel, X, noise, engine.neighborhoods(kernel, X)
@@ -84,18 +84,18 @@ class _Regressions:
         """That of K − F Fᵀ + share · N."""
         weights, variances = np.empty(self._neighbors.shape), share * self.noise
         for rows in slices(len(self.X), _CHUNK_ROWS):
-            weights[rows], left = self._regress(rows, share, F)
+            weights[rows], left, _ = self._regress(rows, share, F)
             variances[rows] += left
         return self._around.factor(self._neighbors, weights, variances)
 
-    def _regress(self, rows: slice, share: float, F: Array | None = None) -> tuple[Array, Array]:
+    def _regress(self, rows: slice, share: float, F: Array | None = None) -> Regressions:
         near, features = self._neighbors[rows], None if F is None else (F[rows], F)
         return self._around.regress(self.X[rows], near, share * self.noise[near], features)
 
 
-def _with_low_rank(regressions: _Regressions, F: Array) -> LinearMap:
+def _with_low_rank(ordered: _Ordered, F: Array) -> LinearMap:
     """Q − Q F (I + Fᵀ Q F)⁻¹ Fᵀ Q, where Q is about the inverse of K − F Fᵀ + N: Woodbury's identity."""
-    factor, QF = regressions.factor(F=F), np.empty(F.shape, order="F")
+    factor, QF = ordered.factor(F=F), np.empty(F.shape, order="F")
     for columns in slices(F.shape[1], _CHUNK_COLUMNS):
         QF[:, columns] = factor.precision(F[:, columns])
     values, vectors = linalg.eigh(F.T @ QF)
@@ -103,15 +103,15 @@ def _with_low_rank(regressions: _Regressions, F: Array) -> LinearMap:
     return lambda B: factor.precision(B) - QF @ (vectors @ (gains * (vectors.T @ (QF.T @ B))))
 
 
-def _with_noise(regressions: _Regressions, share: float, rng: np.random.Generator) -> LinearMap | None:
+def _with_noise(ordered: _Ordered, share: float, rng: np.random.Generator) -> LinearMap | None:
     """N⁻¹ (B − f), where (Q + N⁻¹) f = N⁻¹ B and Q is about K⁻¹. None if that solve does not converge.
 
     An incomplete Cholesky factor preconditions it. An error in f grows by up to K's largest eigenvalue over
     the noise, which the trace bounds, so that is how much smaller it must be.
     """
-    prior, noise = regressions.factor(share), (1 - share) * regressions.noise[:, None]
+    prior, noise = ordered.factor(share), (1 - share) * ordered.noise[:, None]
     posterior = prior.conditioned(noise[:, 0])
-    growth = np.mean(regressions.kernel.diagonal(regressions.X[:_PROBE_ROWS])) * np.sum(1 / noise)
+    growth = np.mean(ordered.kernel.diagonal(ordered.X[:_PROBE_ROWS])) * np.sum(1 / noise)
 
     def solve(B: Array) -> tuple[Array, bool]:
         cg = Krylov.begin(np.zeros(B.shape), B / noise, posterior.covariance)

@@ -10,6 +10,7 @@ from wellposed.data.dataset import Dataset
 from wellposed.data.functionals import are_functionals
 from wellposed.data.rows import Array, densify
 from wellposed.engines.base import Engine
+from wellposed.engines.neighborhoods import tree_width
 from wellposed.fitting import Plan
 from wellposed.fitting.functionals import variance_about_constant
 from wellposed.losses import Loss
@@ -23,6 +24,7 @@ from wellposed.uncertainty.spread import Spread, variance_of
 _MOST_NOISE_FEATURES = 500  # Over all outputs. With more, the noise follows the predictions alone.
 _BLUR = 0.3  # Of the median error.
 _EVIDENCE_ROWS = 600
+_DENSE = 0.05  # Rows are dense if the others leave less than this share of a row's prior variance.
 # Ridges, as shares of k(x, x), above which data is noisy, and below which a fit interpolates.
 _NOISY_RIDGE, _INTERPOLATING_RIDGE = 1e-2, 1e-7
 # A design has gaps if the variance between its rows is this many times that at a held-out row.
@@ -66,7 +68,9 @@ def error_bars(
         posterior.penalty = np.maximum(posterior.penalty, least_penalty(plan.kernel, model.centers))
     if leaves_one_out:
         held_out, values, at_rows = leave_one_out(model, data.in_memory(), posterior, engine)
-        numbers = np.arange(held_out.n_rows)
+        numbers, prior = np.arange(held_out.n_rows), np.median(plan.kernel.diagonal(held_out.X))
+        if tree_width(plan.kernel, data.X) and np.median(at_rows) < _DENSE * prior:
+            posterior.far_variance = data.moments.variance
         trial = HeldOut(held_out, values, posterior.penalty * n_rows, lambda _: (at_rows, numbers), n_rows)
     if trial is not None:
         variances, rows = trial.variances(trial.ridges)

@@ -4,6 +4,7 @@ A point is regressed on rings of rows: all the nearest, then every 4th, every 16
 weight of the rows that it stands for. Far rings average out noise, and reach across a hole in the data.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,17 +16,21 @@ from wellposed.kernels import Kernel
 
 _THINNING = 4
 # The rows in the first ring, and the number of rings. A point goes on until its variance settles.
-# These and `_SETTLED` are set on `python -m benchmarks.maps deviations`.
-_STAGES, _STAGES_WITHOUT_TREE = ((16, 1), (24, 2), (32, 4), (36, 6), (36, 9)), ((32, 1), (64, 2))
-_SETTLED = 0.9  # The variance over that of the stage before.
-_CHUNK_ROWS = 2**14
+# These three are set on `python -m benchmarks.maps deviations`.
+_STAGES, _STAGES_WITHOUT_TREE = ((24, 2), (32, 3), (36, 5), (36, 9)), ((56, 2),)
+_SETTLED = 0.94  # The variance over that without the last ring.
+# Rows are thinned while f's variance is below this share of the noise of one that stands for several.
+_MOST_LEVERAGE = 0.1
+# In a gap, the near rings all lie on one side. A point with this many times the typical variance gets more.
+_GAP_RATIO, _GAP_RINGS = 20, 5
+_CHUNK_ROWS = 2**13
 # In a joint draw: the earlier points that each depends on, and their noise as a share of their variance.
 _EARLIER, _NUGGET = 24, 1e-6
 
 
 class Local(NamedTuple):
     variances: Array
-    before_last: Array  # Those of the stage before.
+    before_last: Array  # Those without the last ring.
     means: Array  # Of the targets, if any were given.
     earlier_weights: Array
 
@@ -41,8 +46,9 @@ class LocalProcess:
         self._kernel, self._centers, self._engine = kernel, centers, engine
         self._around = engine.neighborhoods(kernel, centers)
         self._shares = np.full(len(centers), 1 / len(centers)) if shares is None else shares
-        self._stages = _STAGES if tree_width(kernel, centers) else _STAGES_WITHOUT_TREE
-        self._levels = [(self._around, np.arange(len(centers)), self._shares)]
+        self._has_tree = tree_width(kernel, centers) is not None
+        self._stages = _STAGES if self._has_tree else _STAGES_WITHOUT_TREE
+        self._levels = {0: (self._around, np.arange(len(centers)), self._shares)}
         self._along = self._around.near_together(np.random.default_rng(0))
 
     def variances(self, X: Array, penalty: float, floor: float = 0.0) -> Local:
@@ -87,31 +93,48 @@ class LocalProcess:
         columns, first = [] if targets is None else list(targets.T), others.shape[1]
         unknown = np.full(len(X), np.inf)
         result = Local(unknown, unknown.copy(), np.empty((len(X), len(columns))), np.empty(others.shape))
-        for chunk in slices(len(X), _CHUNK_ROWS):
-            rows = np.arange(chunk.start, chunk.stop)
-            for stage in self._stages:
-                near, shares = self._rings(X[rows], *stage)
+        gap_variance = _GAP_RATIO * (self._typical_variance(penalty) + floor)
+        for count, n_rings in self._stages:
+            is_unsettled = result.variances + floor <= _SETTLED * (result.before_last + floor)
+            in_gap = (result.variances > gap_variance) & (n_rings <= _GAP_RINGS)
+            pending = np.flatnonzero(is_unsettled | in_gap)
+            for level, rows in self._by_first_level(pending, result.variances[pending], penalty):
+                near, shares = self._rings(X[rows], count, range(level, level + n_rings))
                 if groups is not None:
                     near[groups[1][near] == groups[0][rows, None]] = -1
                 neighbors = np.hstack([others[rows], np.where(near < 0, -1, near + len(nuggets))])
                 noise = np.hstack([nuggets[others[rows]], penalty / shares])
-                weights, variances = around.regress(X[rows], neighbors, noise)
-                result.before_last[rows], result.variances[rows] = result.variances[rows], variances
+                weights, result.variances[rows], gains = around.regress(X[rows], neighbors, noise)
+                last_ring = gains[:, count // _THINNING - count :]
+                result.before_last[rows] = result.variances[rows] + last_ring.sum(axis=1)
                 result.earlier_weights[rows] = weights[:, :first]
                 for output, column in enumerate(columns):
                     result.means[rows, output] = np.sum(weights[:, first:] * column[near], axis=1)
-                rows = rows[variances + floor < _SETTLED * (result.before_last[rows] + floor)]
-                if not len(rows):
-                    break
         return result
 
-    def _rings(self, X: Array, count: int, n_rings: int) -> tuple[Array, Array]:
+    def _typical_variance(self, penalty: float) -> float:
+        """That at a centre, given its nearest others."""
+        X = self._centers[self._along[:: 1 + len(self._along) // 64]]
+        near = self._around.nearest(X, self._stages[0][0])[:, 1:]
+        return float(np.median(self._around.regress(X, near, penalty / self._shares[near]).variances))
+
+    def _by_first_level(self, rows: Array, variances: Array, penalty: float) -> Iterator[tuple[int, Array]]:
+        """Chunks of the rows, each with its first ring's level. Where noise prevails, thinned rows serve."""
+        most_share = _MOST_LEVERAGE * penalty / variances
+        most_rows = (most_share * len(self._centers)).clip(1, 1 + len(self._centers) / 256)
+        levels = (np.log(most_rows) / np.log(_THINNING)).astype(int) * self._has_tree
+        for level in np.unique(levels).tolist():
+            alike = rows[levels == level]
+            yield from ((level, alike[chunk]) for chunk in slices(len(alike), _CHUNK_ROWS))
+
+    def _rings(self, X: Array, count: int, levels: range) -> tuple[Array, Array]:
         """Each row's neighbours, or −1, and the shares of the weight that they stand for."""
-        near, shares = [], []
-        for level in range(n_rings):
+        near: list[Array] = []
+        shares = []
+        for level in levels:
             around, numbers, level_shares = self._level(level)
             # The nearest quarter of a ring lies among the rows of the one before.
-            found = around.nearest(X, count)[:, count // _THINNING if level else 0 :]
+            found = around.nearest(X, count)[:, bool(near) * count // _THINNING :]
             near.append(np.where(found < 0, -1, numbers[found]))
             shares.append(level_shares[found])
             if len(numbers) <= count:
@@ -120,9 +143,9 @@ class LocalProcess:
 
     def _level(self, level: int) -> tuple[Neighborhoods, Array, Array]:
         """One centre from each run of 4ˡ near ones: their neighbourhoods, numbers and runs' shares."""
-        if level == len(self._levels):
+        if level not in self._levels:
             starts = np.arange(0, len(self._along), _THINNING**level)
             numbers = self._along[(starts + np.append(starts[1:], len(self._along))) // 2]
             around = self._engine.neighborhoods(self._kernel, self._centers[numbers])
-            self._levels.append((around, numbers, np.add.reduceat(self._shares[self._along], starts)))
+            self._levels[level] = around, numbers, np.add.reduceat(self._shares[self._along], starts)
         return self._levels[level]

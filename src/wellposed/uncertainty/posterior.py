@@ -33,6 +33,7 @@ _ENTRY_BYTES = 48  # A block of K and its working copies.
 # those are upper bounds, which calibration corrects, so without it the dense factor serves for longer.
 MOST_DENSE_ROWS = 8192
 _MOST_WIDE_ROWS, _MOST_WIDE_PLAIN_ROWS = 16_384, 50_000
+_FAR_POWER = 3  # Of v(x) / k(x, x). It leaves the variance among the rows as it was calibrated.
 
 
 @dataclass(eq=False)
@@ -50,6 +51,9 @@ class Posterior:
     spectrum: Array | None = field(default=None, repr=False)
     directions: Array | None = field(default=None, repr=False)  # From kernel values to eigenfunctions.
     is_local: bool = False  # Whether v(x) comes from the rows around x, with no dense factor.
+    # For each output, the least variance far from the data. A kernel that was tuned to the detail of dense
+    # rows may leave out their broad relief, which is unknown in a gap.
+    far_variance: Array | None = None
 
     @classmethod
     def of(
@@ -113,7 +117,13 @@ class Variance:
         return self._local
 
     def std(self, X: Rows, engine: Engine) -> Array:
-        return np.sqrt(self.posterior.signal * self(X, engine) + self.noise(X))
+        posterior, v = self.posterior, self(X, engine)
+        variance = posterior.signal * v + self.noise(X)
+        if posterior.far_variance is not None and not isinstance(X, Functionals):
+            prior = np.concatenate([self.kernel.diagonal(X[rows]) for rows in blocks(X)])[:, None]
+            missing = (posterior.far_variance - posterior.signal * prior - posterior.noise).clip(0)
+            variance += missing * (v / prior.clip(np.finfo(float).tiny)).clip(0, 1) ** _FAR_POWER
+        return np.sqrt(variance)
 
     def noise(self, X: Rows) -> Array:
         """Its variance, for rows × outputs. A functional other than a value has only the uncertainty of f."""

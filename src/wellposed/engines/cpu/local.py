@@ -19,7 +19,7 @@ from wellposed.engines.cpu.neighbors import Tree, most_correlated
 from wellposed.engines.cpu.packing import aligned
 from wellposed.engines.cpu.recipe import TILE_ROWS, Recipe, panel_width
 from wellposed.engines.cpu.threads import Threads
-from wellposed.engines.neighborhoods import Neighborhoods, tree_width
+from wellposed.engines.neighborhoods import Neighborhoods, Regressions, tree_width
 from wellposed.kernels import Kernel
 from wellposed.kernels.forms import AnchoredForm, Form
 from wellposed.kernels.pairwise import CACHED_ENTRIES, Statistic
@@ -63,10 +63,10 @@ class HostNeighborhoods(Neighborhoods):
 
     def regress(
         self, X: Array, neighbors: Array, noise: Array, features: tuple[Array, Array] | None = None
-    ) -> tuple[Array, Array]:
+    ) -> Regressions:
         count = neighbors.shape[1]
         pairs = (count + 1) * (count + 2) // 2
-        weights, variances = np.empty(neighbors.shape), np.empty(len(X))
+        result = Regressions(np.empty(neighbors.shape), np.empty(len(X)), np.empty(neighbors.shape))
         solve = specialized(_solve, "local", fastmath=_FAST)
         queries = [np.ascontiguousarray(anchors.embed(X)) for anchors in self._anchors]
 
@@ -77,11 +77,11 @@ class HostNeighborhoods(Neighborhoods):
             if features is not None:
                 explained = _feature_grams(features[0][rows], features[1], near)
             own_noise = np.ascontiguousarray(np.where(neighbors[rows] < 0, np.inf, noise[rows]))
-            solve(triangles, explained, own_noise, weights[rows], variances[rows], np.empty((2, _LANES)))
+            solve(triangles, explained, own_noise, *(part[rows] for part in result), np.empty(_LANES))
 
         most = _TASK_ENTRIES // pairs
         self._threads.run(task, self._threads.split(len(X), max(most, _LANES), multiple=_LANES))
-        return weights, variances
+        return result
 
     def factor(self, neighbors: Array, weights: Array, variances: Array) -> HostFactor:
         return HostFactor(neighbors.clip(0), weights, variances, self._threads)
@@ -157,10 +157,16 @@ def _apply_formula(
 
 
 def _solve(
-    triangles: Array, explained: Array, noise: Array, weights: Array, variances: Array, scratch: Array
+    triangles: Array,
+    explained: Array,
+    noise: Array,
+    weights: Array,
+    variances: Array,
+    gains: Array,
+    floor: Array,
 ) -> None:
     """Cholesky's method and back substitution. The diagonal keeps the reciprocals of L's."""
-    count, floor = noise.shape[1], scratch[0]
+    count = noise.shape[1]
     last = count * (count + 1) // 2
     for batch in range(len(triangles)):
         L, first = triangles[batch], batch * _LANES
@@ -192,6 +198,9 @@ def _solve(
                     variances[first + lane] = max(pivot, floor[lane])
                 # A neighbour whose pivot is lost in rounding is left out, as is one with infinite noise.
                 L[row + i, lane] = 1 / math.sqrt(pivot) if pivot > floor[lane] else 0.0
+        for lane in range(lanes):
+            for i in range(count):
+                gains[first + lane, i] = L[last + i, lane] ** 2
         for i in range(count - 1, -1, -1):
             row, solved = i * (i + 1) // 2, L[last + i]
             for lane in range(lanes):
