@@ -190,7 +190,7 @@ def test_regression_report(run, fitted, new):
     assert page.tags.count("svg") >= 6
     assert all(text in page.text for text in ("Coverage of 95% intervals", "Worst rows", "New York"))
     importances = page.text[page.text.index("Feature importances") :]
-    assert max(map(importances.index, ["floor_area", "city"])) < importances.index("sold")
+    assert importances.index("floor_area") < importances.index("city") < importances.index("sold")
 
 
 def test_classification_keeps_names_and_labels_as_text(run, write):

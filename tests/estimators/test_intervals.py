@@ -57,6 +57,15 @@ def test_skewed_noise_gets_lopsided_bounds(options):
         assert (low.mean(), 1 - high.mean()) == pytest.approx([(1 - coverage) / 2] * 2, abs=0.035)
 
 
+def test_a_noisy_table_is_not_taken_for_a_sweep():
+    rng = np.random.default_rng(0)
+    size, grade = rng.uniform(1, 3, 600), rng.integers(5, size=600)
+    frame = pd.DataFrame({"size": size, "volume": size**3, "grade": grade.astype(str)})
+    y = size**3 * (2 + grade % 3) * (1 + 0.1 * rng.normal(size=600))
+    low, high = KernelRegressor(random_state=0).fit(frame, y).predict_interval(frame)
+    assert np.mean((high - low)[size > 2.5]) > 4 * np.mean((high - low)[size < 1.5])
+
+
 def test_bounds_on_counts_are_not_negative():
     X = inputs(300)
     y = np.random.default_rng(0).poisson(np.exp(X[:, 0]))

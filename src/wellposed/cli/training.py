@@ -17,6 +17,7 @@ from wellposed.cli.target import Target, read_target
 from wellposed.encoding.cells import Cells
 from wellposed.estimators.columns import fills_gaps, has_gaps
 from wellposed.parameters import is_auto
+from wellposed.solvers.driver import DEFAULT_TOL
 from wellposed.solvers.progress import stage
 from wellposed.tables.arrays import Arrays
 from wellposed.tables.cells import in_rows, learn_features
@@ -80,6 +81,10 @@ def _refit(first: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, n_firs
     choices = {"kernel": first.kernel_}
     if np.all(first.penalty_):  # Zero means that early stopping regularizes, and it must be done anew.
         choices["penalty"] = first.penalty_
+        if first.tol is None and first.result_.converged and first.result_.error > DEFAULT_TOL:
+            choices["tol"] = (
+                first.result_.error
+            )  # The first fit found this to be within the statistical error.
     if is_auto(first.centers) and X.shape[1] < first.centers_.shape[0] < n_first:
         choices["centers"] = first.centers_.shape[0]
     final = clone(first).set_params(**choices).fit(X, y, weights)

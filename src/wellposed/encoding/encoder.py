@@ -89,9 +89,6 @@ class Encoder:
             X[rows] = block.T
         return X
 
-    def sum_by_column(self, by_feature: Array) -> Array:
-        return np.bincount(self.owners, by_feature, len(self.columns))
-
     def pull_back(self, X: Array, gradients: Array) -> Array:
         """From gradients in the features X, rows × outputs × `width`, to those in the columns."""
         by_column = np.zeros((*gradients.shape[:2], len(self.columns)))

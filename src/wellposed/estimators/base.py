@@ -32,7 +32,8 @@ from wellposed.kernels import Precomputed
 from wellposed.losses import Loss
 from wellposed.parameters import is_auto, on_host
 from wellposed.problems import precision
-from wellposed.problems.gradients import has_gradients, importances, input_gradients
+from wellposed.problems.gradients import has_gradients, input_gradients
+from wellposed.problems.importances import importances
 from wellposed.problems.model import Model
 from wellposed.selection.functionals.planning import choose_for_functionals
 from wellposed.selection.planning import Choice, choose
@@ -135,15 +136,18 @@ class KernelEstimator(Estimator, ABC):
 
     @property
     def feature_importances_(self) -> Array:
-        """Each feature's share of the root mean square gradient at the centres, per standard deviation."""
+        """Each feature's share of the root mean square gradient at the centres, per standard deviation.
+
+        For a table it is each column's share of the change in the predictions when that column is shuffled.
+        """
         check_is_fitted(self)
         if not has_gradients(self.kernel_):
             raise AttributeError("feature_importances_ needs a built-in kernel.")
         if self.centers_.shape[0] * self.n_features_in_ > _MOST_DENSE_ENTRIES:
             raise AttributeError("feature_importances_ needs dense centres, and these are too many to hold.")
         engine = select_engine("cpu", n_jobs=self.n_jobs, max_memory=self.max_memory)
-        shares = importances(self._model(), getattr(self.centers_, "points", self.centers_), engine)
-        return shares if self.encoder_ is None else self.encoder_.sum_by_column(shares)
+        points = getattr(self.centers_, "points", self.centers_)
+        return importances(self._model(), points, engine, self.encoder_.places if self.encoder_ else None)
 
     def _fit(self, data: Dataset, *, flat: bool, y: Any = None, groups: Any = None) -> None:
         """Fit and store. `flat` says that the one output has no axis of its own."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wellposed.data.functionals import Functionals
-from wellposed.data.rows import Array, Points, Rows, densify, slices
+from wellposed.data.rows import Array, Rows, densify, slices
 from wellposed.engines.base import Engine, KernelMatrix
 from wellposed.kernels import FormulaKernel, Kernel
 from wellposed.kernels.expressions import Atom, Expression
@@ -95,24 +95,3 @@ def _sum_over_signs(slopes: KernelMatrix, x: Array, anchors: Anchors, C: Array) 
     """Σ cⱼ k′ⱼ sign(x − zⱼ), which is no product with a kernel matrix."""
     S, z = slopes.dense(), anchors.points
     return np.stack([(S * np.sign(x[:, k, None] - z[:, k])) @ C for k in range(z.shape[1])], axis=2)
-
-
-def importances(model: Model, points: Points, engine: Engine) -> Array:
-    """Each feature's share of the root mean square gradient at some points, per standard deviation.
-
-    A column of levels is shuffled instead: half the mean square change is the same for a linear effect.
-    """
-    dense = densify(points).astype(float)
-    step = max(1 + dense.size * len(model.intercept) // 2**23, len(dense) // 1000)
-    squares = np.mean(input_gradients(model, points[::step], engine) ** 2, axis=0)
-    effects = np.sqrt(squares) * (dense - dense[0]).std(axis=0)
-    for term in _terms(model.kernel):
-        for column in np.arange(dense.shape[1])[term.column_index] if term.statistic == "mismatch" else []:
-            shuffled = dense[::step].copy()
-            np.random.default_rng(0).shuffle(shuffled[:, column])
-            change = model.predict(shuffled, engine) - model.predict(dense[::step], engine)
-            effects[:, column] = np.sqrt(np.mean(change**2, axis=0) / 2)
-    # Every output counts the same, whatever its size.
-    totals = effects.sum(axis=1, keepdims=True)
-    shares = np.sum(effects / np.where(totals > 0, totals, 1.0), axis=0)
-    return shares / (shares.sum() or 1.0)

@@ -27,6 +27,8 @@ _EVIDENCE_ROWS = 600
 _DENSE = 0.05  # Rows are dense if the others leave less than this share of a row's prior variance.
 # Ridges, as shares of k(x, x), above which data is noisy, and below which a fit interpolates.
 _NOISY_RIDGE, _INTERPOLATING_RIDGE = 1e-2, 1e-7
+# So is data whose held-out errors have this share of its variance. A trend can make any ridge look small.
+_NOISY_ERROR = 5e-3
 # A design has gaps if the variance between its rows is this many times that at a held-out row.
 _GAP_RATIO = 4.0
 # The lengths were fitted to the same rows, which lowers the estimate. Set by benchmarks/designs.py.
@@ -76,7 +78,8 @@ def error_bars(
         variances, rows = trial.variances(trial.ridges)
         errors, weights = loss.residuals(trial.rows, trial.values)[rows], trial.rows.row_weights()[rows]
         signal, posterior.noise = _signal_and_noise(errors, variances, weights, trial.ridges)
-        in_gaps = _signal_in_gaps(plan, data, trial.ridges, trusts_sample=not leaves_one_out)
+        is_quiet = np.average(errors**2, axis=0, weights=weights) < _NOISY_ERROR * data.moments.variance
+        in_gaps = _signal_in_gaps(plan, data, trial.ridges, is_quiet, categorical, not leaves_one_out)
         posterior.signal = np.maximum(signal, in_gaps)
         # Where held-out rows say nothing of the gaps between the rows, nor do their errors' size and shape.
         std = np.sqrt(signal * variances + posterior.noise) * (in_gaps == 0)
@@ -122,7 +125,14 @@ def _spreads(
     return list(map(spread_of, predictions.T, errors.T, misses.T, std.T))
 
 
-def _signal_in_gaps(plan: Plan, data: Dataset, ridges: Array, *, trusts_sample: bool) -> Array:
+def _signal_in_gaps(
+    plan: Plan,
+    data: Dataset,
+    ridges: Array,
+    is_quiet: Array,
+    categorical: Collection[int],
+    trusts_sample: bool,
+) -> Array:
     """For each output, the signal's variance if held-out rows cannot show it, and otherwise zero.
 
     On a noise-free design such as a sweep, a held-out row lies between its neighbours, and says nothing of
@@ -142,11 +152,13 @@ def _signal_in_gaps(plan: Plan, data: Dataset, ridges: Array, *, trusts_sample: 
     signal = np.sum(values * (inverse * targets) ** 2, axis=0) / np.sum(values * inverse, axis=0).clip(1)
     # Both variances include the ridge: that of a row given the others, and that midway between two rows.
     between = 0.5 * X + 0.5 * X[rng.permutation(sample.n_rows)]
+    if categorical:  # There is no level between two levels.
+        between[:, list(categorical)] = X[:, list(categorical)]
     at_rows = np.median(1 / (vectors**2 @ inverse), axis=0)
     in_gaps = (
         plan.kernel.diagonal(between)[:, None] + ridges - (plan.kernel(between, X) @ vectors) ** 2 @ inverse
     )
-    has_gaps = (np.median(in_gaps, axis=0) > _GAP_RATIO * at_rows) & (ridges < _NOISY_RIDGE * size)
+    has_gaps = (np.median(in_gaps, axis=0) > _GAP_RATIO * at_rows) & is_quiet & (ridges < _NOISY_RIDGE * size)
     return _SIGNAL_MARGIN * signal * (has_gaps | (trusts_sample & (ridges < _INTERPOLATING_RIDGE * size)))
 
 

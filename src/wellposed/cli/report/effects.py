@@ -1,6 +1,5 @@
 """Partial dependence: the mean prediction for some tested rows, when all are given one value in a column."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from wellposed.tables.cells import in_rows, read_cells
 from wellposed.tables.table import Table
 
 _ROWS, _POINTS, _LEVELS = 100, 12, 40
-_MOST_FEATURES = 5_000
+_MOST_FEATURES = 2_000
 
 
 @dataclass
@@ -25,20 +24,26 @@ class Effect:
     outcome: str  # What `means` are of.
 
 
-def effects(evaluation: Evaluation, columns: dict[str, int]) -> Iterator[Effect]:
+def effects(evaluation: Evaluation, columns: dict[str, int]) -> list[Effect]:
     """For columns given by name and number. A column's features are copied from rows with each value."""
-    X, rng = evaluation.X, np.random.default_rng(0)
-    if sparse.issparse(X) or X.shape[1] > _MOST_FEATURES:
-        return
-    background = X[np.sort(rng.permutation(len(X))[:_ROWS])]
+    X, model, rng = evaluation.X, evaluation.model, np.random.default_rng(0)
+    if not columns or sparse.issparse(X) or X.shape[1] > _MOST_FEATURES:
+        return []
+    background, found, trials = X[np.sort(rng.permutation(len(X))[:_ROWS])], [], []
     for name, number in columns.items():
         places = X.encoder.places[number] if isinstance(X, Encoded) else np.array([number])
         cells = _cells(evaluation, number, places[0])
         values, groups = _groups(cells)
         donors = np.concatenate([rng.choice(group, len(background)) for group in groups])
-        trials = np.tile(background, (len(groups), 1))
-        trials[:, places] = X[np.ix_(donors, places)]
-        yield Effect(name, cells.kind, values, *_mean_predictions(evaluation, trials, len(groups)))
+        trials.append(np.tile(background, (len(groups), 1)))
+        trials[-1][:, places] = X[np.ix_(donors, places)]
+        found.append((name, cells.kind, values))
+    # One large call runs compiled, where several small ones would not.
+    rows = Encoded(X.encoder, np.vstack(trials)) if isinstance(X, Encoded) else np.vstack(trials)
+    outputs = (model.estimator.predict if model.classes is None else model.estimator.predict_proba)(rows)
+    means = outputs.reshape(len(rows) // len(background), len(background), -1).mean(axis=1)
+    by_column = np.split(means, np.cumsum([len(values) for *_, values in found[:-1]], dtype=int))
+    return [Effect(*column, *_shown(evaluation, own)) for column, own in zip(found, by_column, strict=True)]
 
 
 def _cells(evaluation: Evaluation, number: int, feature: int) -> Cells:
@@ -73,12 +78,9 @@ def _groups(cells: Cells) -> tuple[np.ndarray, list[np.ndarray]]:
     return np.array([values[group].mean() for group in groups]), groups
 
 
-def _mean_predictions(evaluation: Evaluation, trials: np.ndarray, count: int) -> tuple[np.ndarray, str]:
-    """Of the first target, of the second of two classes, or of the class that moves most."""
-    model = evaluation.model
-    method = model.estimator.predict if model.classes is None else model.estimator.predict_proba
-    means = method(trials).reshape(count, len(trials) // count, -1).mean(axis=1)
-    if model.classes is None:
-        return means[:, 0], f"Predicted {model.targets[0]}"
+def _shown(evaluation: Evaluation, means: np.ndarray) -> tuple[np.ndarray, str]:
+    """The means of the first target, of the second of two classes, or of the class that moves most."""
+    if evaluation.model.classes is None:
+        return means[:, 0], f"Predicted {evaluation.model.targets[0]}"
     shown = 1 if means.shape[1] == 2 else int(np.ptp(means, axis=0).argmax())
     return means[:, shown], f"Probability of {evaluation.labels[shown]}"

@@ -73,7 +73,7 @@ def _quality(evaluation: Evaluation, top: list[str]) -> str:
 
 
 def _effects(evaluation: Evaluation, top: dict[str, int]) -> str:
-    if not (found := list(effects(evaluation, top))):
+    if not (found := effects(evaluation, top)):
         return ""
     pictures = "".join(map(figures.effect, found))
     lead = "The mean prediction for some tested rows, when all are given the same value in one column."
