@@ -27,6 +27,9 @@ _MOST_COMPARISONS = 2**22
 _ROWS_PER_COLUMN, _MOST_STIFFNESS = 150, 8
 # With up to this many columns, half as many rows make a patch that is mostly interior.
 _FEW_COLUMNS = 3
+# Longer lengths with a smaller ridge often predict alike, but take longer to solve for. So on patches, a
+# ridge that is e times as large is worth this share of the RMSE.
+_RIDGE_BONUS = 0.003
 
 
 class Lesson(NamedTuple):
@@ -112,6 +115,7 @@ class MixtureDescent:
             if lesson.is_patch:  # In nats, as for the likelihood.
                 factor = lesson.batch.Y.size / 2 / mixture.usual_error(value)
                 own = {variable: factor * gradient for variable, gradient in own.items()}
+                own[mixture.log_ridge] -= _RIDGE_BONUS * lesson.batch.Y.size
             gradients.setdefault(mixture, []).append(own)
         for mixture, own_gradients in gradients.items():
             rows = len(own_gradients) * len(tasks[0][1].batch.Y)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _TITLE = "Learning the kernel"
 # From rough to smooth, each with the length at which it is most like the others.
 _FAMILIES = [(Laplacian(), 2.0), (Matern(nu=1.5), 1.0), (Matern(nu=2.5), 0.75), (Gaussian(), 0.55)]
 _FIRST_FAMILY, _FIRST_RIDGE = _FAMILIES[2][0], 0.2
+_SMALL_RIDGE = 0.005
+_EFFECT_DECAYS = (0.5, 2.0)
 # With more columns, or fewer rows for each, there is only the smooth term, with no warp.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 300, 5
 _COARSE_STEPS, _FORK_STEPS = 25, 8
@@ -80,6 +83,8 @@ class Learner:
             self._simplify(plain, middle, after(0.7))
         with stage(_TITLE, 0.7):
             descent.descend(self.best, fine, steps - steps // 3, self.deadline, cools=True)
+        if n > FEW_ROWS and time.monotonic() < after(1.2):
+            self._localize_effects()
         self.tell(str(self.best))
         return self.best.candidate(columns)
 
@@ -124,14 +129,16 @@ class Learner:
 
     def _simplify(self, plain: Mixture, lessons: Iterator[Lesson], deadline: float) -> None:
         """Race the next smoother and rougher family and the plain kernel, and go on the way that wins."""
-        moves, is_rival = [-1, 1] if len(self.columns.numbers) else [], plain is not self.best
+        # The smooth term is the first. Its family cannot matter if it has all but faded.
+        moves = [-1, 1] if len(self.columns.numbers) and self.best.shares[0] > _LEAST_SHARE else []
+        is_rival = plain is not self.best
         while time.monotonic() < deadline:
             place = _place(self.best)
             moves = [move for move in moves if 0 <= place + move < len(_FAMILIES)]
-            forks = [self.best, *(self._in_family(self.best, place + move) for move in moves)]
+            forks = [self.best, *(self._in_family(self.best, place + move, lessons) for move in moves)]
             margins = [0.0] + [self._margin(0)] * len(moves)
             if is_rival:
-                forks.append(plain := self._in_family(plain, place))
+                forks.append(plain := self._in_family(plain, place, lessons))
                 margins.append(-self._plain_margin)
             if len(forks) == 1:
                 break
@@ -144,7 +151,7 @@ class Learner:
                 break
             # Only a smoother family can make up for what the plain kernel has lost by.
             is_rival &= winner <= len(moves) and moves[winner - 1] > 0
-            moves = moves if winner > len(moves) else [moves[winner - 1]]
+            moves = [-1, 1] if winner > len(moves) else [moves[winner - 1]]
         if time.monotonic() < deadline:
             self._drop_idle_terms(lessons)
 
@@ -157,6 +164,21 @@ class Learner:
                 with_it, without = self.descent.losses([self.best, fewer], judges)
                 self.best = fewer if without < with_it + self._margin(0) / 2 else self.best
 
+    def _localize_effects(self) -> None:
+        """Within a patch almost any function is additive. More rows tell if the effects hold throughout."""
+        place = int(self.best.shares.argmax())
+        if not (isinstance(self.best.terms[place], Effects) and (share := self.best.shares[place]) > 0.8):
+            return
+        forks = [self.best]
+        for decay in _EFFECT_DECAYS:
+            forks.append(fork := self.best.keeping())
+            fork.terms[place] = Interactions.around(cast(Effects, fork.terms[place]), self.columns, decay)
+            fork.scale_ridge(1 / (share / decay + 1 - share))
+        lesson = next(self.descent.anywhere(3 * BATCH_ROWS))._replace(is_patch=True)
+        losses = [self.descent.losses([fork], [lesson])[0] for fork in forks]
+        self.tell(f"effects that fade: losses {np.round(losses, 4)}")
+        self.best = forks[np.argmin(losses)]
+
     def _race(self, mixtures: list[Mixture], lessons: Iterator[Lesson], steps: int = _FORK_STEPS) -> Array:
         """The mixtures' losses, after a few steps of each on the same batches."""
         self.descent.rehearse(mixtures, list(islice(lessons, steps)))
@@ -166,11 +188,22 @@ class Learner:
     def _is_kept(self, term: Summand) -> bool:
         return self._keeps_trend and isinstance(term, Trend)
 
-    def _in_family(self, mixture: Mixture, place: int) -> Mixture:
-        fork, (family, length) = mixture.keeping(), _FAMILIES[place]
-        fork.smooth.family = family
-        fork.smooth.scales.start[: len(self.columns.numbers)] *= _FAMILIES[_place(mixture)][1] / length
-        return fork
+    def _in_family(self, mixture: Mixture, place: int, lessons: Iterator[Lesson]) -> Mixture:
+        """A copy in another family.
+
+        A rough family can take the noise for signal, with long lengths and hardly any ridge. A smoother one
+        cannot, so it may have to start from shorter lengths and a larger ridge.
+        """
+        (family, length), old = _FAMILIES[place], _place(mixture)
+        is_doubtful, forks = place > old and mixture.ridge < _SMALL_RIDGE, []
+        for shorter, ridge_factor in [(1, 1), (1, 10), (2, 10), (2, 100), (4, 100)][
+            : 5 if is_doubtful else 1
+        ]:
+            forks.append(fork := mixture.keeping())
+            fork.smooth.family = family
+            fork.smooth.scales.start[: len(self.columns.numbers)] *= shorter * _FAMILIES[old][1] / length
+            fork.scale_ridge(ridge_factor)
+        return forks[np.argmin(self.descent.losses(forks, [next(lessons)])) if is_doubtful else 0]
 
     @property
     def _plain_margin(self) -> float:

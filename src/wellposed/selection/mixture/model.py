@@ -23,16 +23,16 @@ Criterion = Callable[[Array], tuple[float, Array]]
 class Mixture:
     def __init__(self, terms: list[Summand], ridge: float, ridges: tuple[float, float]) -> None:
         self.terms, self._start = terms, float(np.clip(ridge, *ridges))
-        self._log_ridge, self._bounds = Variable((), 0.35), np.log(np.array(ridges) / self._start)
+        self.log_ridge, self._bounds = Variable((), 0.35), np.log(np.array(ridges) / self._start)
         self._usual_error, self._patches = 0.0, 0
         self.least_share = 0.0
 
     @property
     def ridge(self) -> float:
-        return float(self._start * np.exp(self._log_ridge.value))
+        return float(self._start * np.exp(self.log_ridge.value))
 
     def scale_ridge(self, factor: float) -> None:
-        self._log_ridge.value[...] = np.clip(self._log_ridge.value + np.log(factor), *self._bounds)
+        self.log_ridge.value[...] = np.clip(self.log_ridge.value + np.log(factor), *self._bounds)
 
     @property
     def shares(self) -> Array:
@@ -70,7 +70,7 @@ class Mixture:
         value, G = criterion(covariance)
 
         def pull() -> Gradients:
-            gradients: Gradients = {self._log_ridge: G.diagonal() @ noise}
+            gradients: Gradients = {self.log_ridge: G.diagonal() @ noise}
             by_log = shares * [np.vdot(G, K) for K in grams]
             for term, share, own, pull in zip(self.terms, shares.tolist(), by_log, pulls, strict=True):
                 gradients[term.amplitude] = own - share * by_log.sum()

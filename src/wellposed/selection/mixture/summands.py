@@ -108,6 +108,17 @@ class Effects(_OnRanks):
 class Interactions(_OnRanks):
     """Rough along each axis but not across them, like a forest of trees."""
 
+    @classmethod
+    def around(cls, effects: Effects, columns: Columns, decay: float) -> "Interactions":
+        """exp(−decay · s) / decay in place of the effects' 1 − s. The two agree between near rows."""
+        term = cls(columns, effects.share / decay)
+        term.amplitude, term.warp, term.scales.start = (
+            effects.amplitude,
+            effects.warp,
+            decay * effects.weights,
+        )
+        return term
+
     def gram(self, batch: Batch, precision: Any) -> Gram:
         K, pull_distances = self._distances(batch)
         decay(K)
