@@ -254,9 +254,10 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     def _calibrate(self, choice: Choice, model: Model, engine: Engine) -> None:
         trial = choice.findings.held_out if self.calibrate_std else None
         codes = self.encoder_.categorical if self.encoder_ else ()
+        tuned = self.n_features_in_ if self.kernel == "auto" else 0
         own = choice.leaves_one_out and bool(given(self.calibrate_std, trial is not None))
         self.posterior_, self.spreads_ = error_bars(
-            choice.plan, model, choice.data, trial, engine, codes, leaves_one_out=own
+            choice.plan, model, choice.data, trial, engine, codes, leaves_one_out=own, tuned_columns=tuned
         )
         if self.calibrate_std and choice.findings.variances:
             self.posterior_.signal, self.posterior_.noise = choice.findings.variances

@@ -22,6 +22,7 @@ from wellposed.uncertainty.shape import Shape
 from wellposed.uncertainty.spread import Spread, variance_of
 
 _MOST_NOISE_FEATURES = 500  # Over all outputs. With more, the noise follows the predictions alone.
+_TUNED_PER_COLUMN = 2  # Effective parameters of the default kernel. Set by benchmarks/intervals.py.
 _BLUR = 0.3  # Of the median error.
 _EVIDENCE_ROWS = 600
 _DENSE = 0.05  # Rows are dense if the others leave less than this share of a row's prior variance.
@@ -55,11 +56,13 @@ def error_bars(
     categorical: Collection[int] = (),
     *,
     leaves_one_out: bool = False,
+    tuned_columns: int = 0,
 ) -> tuple[Posterior, list[Spread] | None]:
     """The Gaussian process that is scaled to a trial's errors, and how each output's errors depart from it.
 
     With no trial it is the plain process. `categorical` names the features that are codes of levels.
     With `leaves_one_out`, which needs an exact fit, the errors are the model's own in place of the trial's.
+    `tuned_columns` is the number of columns whose part in the kernel was learned from these rows.
     """
     loss, spreads = plan.loss, None
     posterior = Posterior.of(plan.kernel, plan.centers, plan.penalty / loss.penalty_unit(data), data, engine)
@@ -83,7 +86,8 @@ def error_bars(
         posterior.signal = np.maximum(signal, in_gaps)
         # Where held-out rows say nothing of the gaps between the rows, nor do their errors' size and shape.
         std = np.sqrt(signal * variances + posterior.noise) * (in_gaps == 0)
-        spreads = _spreads(loss, trial, rows, errors, std, categorical)
+        n_tuned = _TUNED_PER_COLUMN * tuned_columns * (tuned_columns <= _MOST_NOISE_FEATURES)
+        spreads = _spreads(loss, trial, rows, errors, std, categorical, n_tuned / data.n_rows)
         # An early-stopped fit has no penalty of its own.
         posterior.penalty = np.where(
             posterior.penalty > 0, posterior.penalty, trial.ridges / trial.effective_rows
@@ -101,7 +105,13 @@ def error_bars(
 
 
 def _spreads(
-    loss: Loss, trial: HeldOut, rows: Array, errors: Array, std: Array, categorical: Collection[int]
+    loss: Loss,
+    trial: HeldOut,
+    rows: Array,
+    errors: Array,
+    std: Array,
+    categorical: Collection[int],
+    tuned_share: float,
 ) -> list[Spread]:
     """From the `errors` and the posterior's `std` at some held-out `rows`, both rows × outputs."""
     held_out, values = trial.rows.take(rows), trial.values[rows]
@@ -118,8 +128,9 @@ def _spreads(
         # Where the mean is flat, a leave-one-out prediction moves against its row's error, and would give it
         # away. Blurring hides differences between predictions that are so small.
         predictions = predictions + _BLUR * np.median(abs(errors)) * blur
-        spread = Spread.of(np.column_stack([predictions, X]), errors, std, weights, categorical)
+        spread = Spread.of(X, predictions, errors, std, weights, categorical)
         spread.shape = Shape.of(misses / std / spread.factors(X, predictions, std), predictions, weights)
+        spread.allow_for_tuning(len(errors), tuned_share)
         return spread
 
     return list(map(spread_of, predictions.T, errors.T, misses.T, std.T))

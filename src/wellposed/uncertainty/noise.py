@@ -35,12 +35,19 @@ class Term:
         return np.interp(inputs[:, self.column], self.knots, self.values)
 
 
-def fit_terms(inputs: Array, sizes: Array, weights: Array, categorical: Collection[int]) -> list[Term]:
-    """Terms whose sum η minimises Σ w (size · exp(−η) + η), up to a constant. `inputs` is rows × columns."""
+def fit_terms(
+    inputs: Array, sizes: Array, weights: Array, categorical: Collection[int], coarse: Collection[int]
+) -> list[Term]:
+    """Terms whose sum η minimises Σ w (size · exp(−η) + η), up to a constant. `inputs` is rows × columns.
+
+    The `coarse` columns get the fewest knots.
+    """
     weights = weights / weights.mean()
     n_rows = weights.sum() ** 2 / (weights @ weights)
     weights = weights * n_rows / len(weights)
-    knots = [_knots(column, number in categorical, n_rows) for number, column in enumerate(inputs.T)]
+    knots = [
+        _knots(column, n in categorical, n_rows * (n not in coarse)) for n, column in enumerate(inputs.T)
+    ]
     groups = [_groups(column, *pair) for column, pair in zip(inputs.T, knots, strict=True)]
     chosen: list[int] = []
     design, ratios = np.ones((len(sizes), 1)), sizes / np.average(sizes, weights=weights)

@@ -12,14 +12,15 @@ from wellposed.uncertainty.noise import Term, fit_terms
 from wellposed.uncertainty.shape import Shape
 
 _ROWS_FOR_A_TAIL = 1000
+_MOST_OPTIMISM, _LEAST_RANGE = 0.15, 1.5
 
 
 @dataclass(eq=False)
 class Spread:
     """A factor exp(`offset` + Σ terms) on the posterior's standard deviation, and the errors' `shape`.
 
-    Column 0 of the terms is the prediction, and column j + 1 is feature j. The factor was seen to hold up to
-    a posterior deviation of `reach`. What lies beyond comes from leaving the data, and is never reduced.
+    The terms' columns are the prediction, the posterior's deviation, and then the features. The factor was
+    seen to hold up to a deviation of `reach`. Any more comes from leaving the data, and is never reduced.
     """
 
     terms: list[Term] = field(default_factory=list)
@@ -29,25 +30,44 @@ class Spread:
 
     @classmethod
     def of(
-        cls, inputs: Array, errors: Array, std: Array, weights: Array, categorical: Collection[int]
+        cls,
+        X: Array,
+        predictions: Array,
+        errors: Array,
+        std: Array,
+        weights: Array,
+        categorical: Collection[int],
     ) -> Self:
-        """From held-out rows: their predictions and features, their errors, and the posterior's `std`."""
-        terms = fit_terms(inputs, abs(errors) / std, weights, {number + 1 for number in categorical})
+        """From held-out rows: their features, predictions and errors, and the posterior's `std`."""
+        # A trial's deviations differ a little from the final fit's, so only their broad trend can be used.
+        varies = np.quantile(std, 0.95) > _LEAST_RANGE * np.quantile(std, 0.05)
+        inputs = np.column_stack([predictions, std * varies, X])
+        terms = fit_terms(
+            inputs, abs(errors) / std, weights, {number + 2 for number in categorical}, coarse={1}
+        )
         if not terms:
             return cls()
         squares = (errors / std / np.exp(sum(term(inputs) for term in terms))) ** 2
-        # The terms were fitted to these very errors.
-        optimism = 1 + sum(np.count_nonzero(term.values) for term in terms) / len(errors)
-        offset = np.log(variance_of(squares, weights / weights.sum()) * optimism**2) / 2
+        offset = np.log(variance_of(squares, weights / weights.sum())) / 2
         return cls(terms, float(offset), float(np.quantile(std, 0.99)))
+
+    def allow_for_tuning(self, n_rows: int, tuned_share: float) -> None:
+        """Widen by Akaike's correction, since the terms were fitted to the same `n_rows` errors.
+
+        So was the kernel, with `tuned_share` parameters for each row.
+        """
+        share = tuned_share + 2 * sum(np.count_nonzero(term.values) for term in self.terms) / n_rows
+        self.offset += float(np.log1p(min(share, _MOST_OPTIMISM)))
 
     def factors(self, X: Rows, predictions: Array, std: Array) -> Array:
         """What multiplies the posterior's `std` at each row."""
         if not self.terms:
-            return np.ones(len(std))
-        logs, needs_features = np.full(len(std), self.offset), any(term.column for term in self.terms)
+            return np.full(len(std), np.exp(self.offset))
+        logs, needs_features = np.full(len(std), self.offset), any(term.column > 1 for term in self.terms)
         for rows in blocks(X):
-            inputs = np.column_stack([predictions[rows], *([densify(X[rows])] if needs_features else [])])
+            inputs = np.column_stack(
+                [predictions[rows], std[rows], *([densify(X[rows])] if needs_features else [])]
+            )
             logs[rows] += sum(term(inputs) for term in self.terms)
         squares, beyond = np.exp(2 * logs), 1 - (self.reach / np.maximum(std, self.reach)) ** 2
         return np.sqrt(squares + beyond * np.maximum(1 - squares, 0))
