@@ -59,7 +59,7 @@ def for_boosting(split):
     columns = {}
     for name, column in pd.concat([split.X_train, split.X_test]).items():
         if column.dtype.kind == "M":
-            parts = column.astype("int64"), column.dt.hour, column.dt.dayofweek, column.dt.dayofyear
+            parts = column.astype("int64"), column.dt.hour, column.dt.day_of_week, column.dt.day_of_year
             columns |= {f"{name}_{number}": part for number, part in enumerate(parts)}
         elif column.dtype.kind in "iufb":
             columns[name] = column.astype(float)
