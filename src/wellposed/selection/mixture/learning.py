@@ -29,6 +29,7 @@ _SMALL_RIDGE = 0.005
 _EFFECT_DECAYS = (0.5, 2.0)
 # With more columns, or fewer rows for each, there is only the smooth term, with no warp.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 300, 5
+_SWEEP_RIDGE = 1e-4
 _COARSE_STEPS, _FORK_STEPS = 25, 8
 # In the coarse steps no term may fade below this share, so that each finds its lengths before it is judged.
 _LEAST_SHARE = 0.03
@@ -206,7 +207,17 @@ class Learner:
         return forks[np.argmin(self.descent.losses(forks, [next(lessons)])) if is_doubtful else 0]
 
     @property
+    def _is_sweep(self) -> bool:
+        """A noise-free grid. No row lies between its settings, where a warp's kinks would spoil the fit."""
+        columns = self.columns
+        if self.best.ridge > _SWEEP_RIDGE or len(columns.numbers) < columns.width:
+            return False
+        return all(3 * len(np.unique(columns.X[:, column])) <= columns.n_rows for column in columns.numbers)
+
+    @property
     def _plain_margin(self) -> float:
+        if self._is_sweep:
+            return math.inf
         columns = self.columns
         is_map = len(columns.numbers) == columns.width <= _FEW_NUMBERS and columns.n_rows > 10_000
         return self._margin(2 * columns.width) + _FAST_SUMS_MARGIN * is_map
