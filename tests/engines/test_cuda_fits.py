@@ -93,3 +93,13 @@ def test_the_benchmark_of_products_runs(gpu, capsys):
 
     main(["products", "--shrink", "10000"])
     assert capsys.readouterr().out.count("entries/s") == 3
+
+
+def test_the_default_kernel_of_many_terms(gpu):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((120, 2))
+    targets = 2 * rows[:, 0] + (rows[:, 1] > 0) + 0.05 * rng.standard_normal(120)
+    host = KernelRegressor(random_state=0, device="cpu").fit(rows, targets)
+    card = KernelRegressor(host.kernel_, penalty=host.penalty_, device="cuda").fit(rows, targets)
+    assert len(host.kernel_.leaves) > 2
+    np.testing.assert_allclose(card.predict(rows + 0.1), host.predict(rows + 0.1), atol=1e-2)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 import wellposed
 from wellposed import KernelRegressor
@@ -148,6 +148,14 @@ def test_a_trend_and_a_weekly_cycle_carry_on(n_days):
     noise = 0.3 * np.random.default_rng(0).standard_normal(n_days)
     model = KernelRegressor(random_state=0).fit(frame[:n_days], y[:n_days] + noise)
     assert np.sqrt(np.mean((model.predict(frame[n_days:]) - y[n_days:]) ** 2)) < 0.4
+
+
+def test_sparse_rows_get_the_model_of_dense_ones():
+    X = sparse.random_array((300, 6), density=0.4, random_state=0, format="csr")
+    y = X.toarray() @ np.arange(6) + 3 * (X.toarray()[:, 0] > 0)
+    dense, thin = (KernelRegressor(random_state=0).fit(rows[:200], y[:200]) for rows in (X.toarray(), X))
+    assert_allclose(thin.predict(X), dense.predict(X.toarray()), atol=1e-3)
+    assert thin.score(X[200:], y[200:]) > 0.97
 
 
 def test_smooth_data_gets_one_plain_term():

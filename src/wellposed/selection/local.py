@@ -16,6 +16,7 @@ from wellposed.selection.trials import Outcome, Trials
 
 # The rows of a cell, those of its patch, and the most cells: with up to three features, and with more.
 _SIZES = {True: (160, 400, 32), False: (1024, 1536, 12)}
+_LEAST_ROWS, _ENTRY_BYTES = 200, 32
 
 
 class LocalLeaveOneOut(Trials):
@@ -37,6 +38,8 @@ class LocalLeaveOneOut(Trials):
     ) -> None:
         self.sample, self.fit_intercept, self.engine = sample, fit_intercept, engine
         cell_rows, rows, most = _SIZES[sample.n_features <= 3]
+        while rows > _LEAST_ROWS and not engine.holds(_ENTRY_BYTES * engine.threads.count * rows**2):
+            cell_rows, rows, most = cell_rows // 2, rows // 2, 2 * most
         points = AnchoredForm(Form(kernel.trace), sample.X).coordinates.clip(-1e4, 1e4).astype(np.float32)
         own = list(islice(cells(points, rows if sample.n_rows <= rows else cell_rows, rng), most))
         self.patches = [(len(cell), with_surroundings(points, cell, rows)) for cell in own]

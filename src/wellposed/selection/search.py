@@ -17,7 +17,7 @@ from wellposed.engines.neighborhoods import has_neighborhoods
 from wellposed.kernels import FormulaKernel, Gaussian, Kernel, Laplacian, Matern, builtin
 from wellposed.losses import Squared
 from wellposed.parameters import is_auto
-from wellposed.selection.centers import CenterRequest, Residuals, Selector, Uniform, axes, uniform_centers
+from wellposed.selection.centers import axes, uniform_centers
 from wellposed.selection.descent import FEW_ROWS, Descent
 from wellposed.selection.local import LocalLeaveOneOut
 from wellposed.selection.mixture.columns import Columns
@@ -31,17 +31,13 @@ from wellposed.selection.sizes import sample_rows
 from wellposed.selection.starts import starting_kernels
 from wellposed.selection.surface import Candidate
 from wellposed.selection.trials import Fold, HoldOut, LeaveOneOut, NewtonHoldOut, Trials
-from wellposed.selection.validator import WORTHWHILE, Score, Validator
+from wellposed.selection.validator import Score, Validator
 from wellposed.uncertainty.posterior import MOST_DENSE_ROWS, MOST_LINEAR_FEATURES
 
 _ROWS_PER_CENTER = 20
 _LEAST_SAMPLE, _MOST_SAMPLE = 10_000, 2**18
 # A fit with M centres resolves about as much as an exact fit to this many times M rows.
 _RESOLVED_ROWS = 3
-# Centres are doubled while that should lower the squared error by this share. Each doubling gains this much
-# of what the one before did. Both are set by `python -m benchmarks.tables --rows 1000000`.
-_LEAST_GAIN, _GAIN_DECAY = 0.005, 0.6
-_ROUND_COUNT = 128
 # With a time budget, the descent may take this many times as many steps, in this share of the search's time.
 _BUDGET_EFFORT, _DESCENT_SHARE = 3.0, 0.7
 _LEAST_FIRST_RIDGE = 0.01
@@ -96,7 +92,7 @@ class Search:
         if self._learns_mixture:
             candidate = self._learn_mixture()
             self._learned = candidate.kernel
-            self._tell(best := self.validator(candidate))
+            self.tell(best := self.validator(candidate))
             # The descent's ridge stands, unless it met its bound or each output may want its own.
             several = self.data.n_outputs > 1 and not self.request.classifies
             doubted = several or self._distrusts_descent or candidate.ridge < 2 * self._ridges[0]
@@ -107,7 +103,7 @@ class Search:
                 True,
             )
         if doubted and len(best.ridges) == 1 and not self.validator.fixed_ridge:
-            self._tell(best := self.validator.path(best.candidate))
+            self.tell(best := self.validator.path(best.candidate))
         if self._distrusts_descent or (sample.spreads is None and not sample.is_small):
             return self._refiner().stretch(best)
         return best
@@ -140,7 +136,7 @@ class Search:
 
     def _refiner(self, validator: Validator | None = None, deadline: float | None = None) -> Refiner:
         descent = dataclasses.replace(self._descent, deadline=deadline or self.deadline)
-        return Refiner(descent, validator or self.validator, self.sample.is_small, self._tell)
+        return Refiner(descent, validator or self.validator, self.sample.is_small, self.tell)
 
     @property
     def _distrusts_descent(self) -> bool:
@@ -176,7 +172,7 @@ class Search:
         else:
             ridge = max(float(np.mean(request.penalty / units)) * sample.effective_rows, 1e-9)
             score = validator(candidate._replace(ridge=ridge))
-        self._tell(score, f", {loss.error_name}")
+        self.tell(score, f", {loss.error_name}")
         if not request.searches_kernel or request.kernel in _DOT_FAMILIES or loss.classifies:
             return score, validator
         stretched = self._refiner(validator, deadline).stretch(score)
@@ -192,35 +188,6 @@ class Search:
         targets = np.vstack([held_out.targets() for _, held_out in self.sample.splits])
         return dataclasses.replace(self.validator.trials.held_out, Y=targets)
 
-    def place_centers(self, score: Score) -> tuple[Score, Selector]:
-        """As many centres as held-out rows gain by, where the fit is bad if that helps.
-
-        Each doubling is taken to gain a fixed share of what the one before did, from that of the trial on.
-        """
-        fewer = self._with_centers(score, Uniform(), self.trial_count // 2)
-        gain = (fewer.error - score.error) / (abs(score.error) or 1.0)
-        economical = self.request.searches_kernel and self.request.time_budget == math.inf
-        least = _LEAST_GAIN if economical else _LEAST_GAIN / 5
-        doublings = math.log(least / max(gain, least), _GAIN_DECAY)
-        # More rows than the trial had can support more centres.
-        growth = 2**doublings * math.sqrt(self.n_rows / self._folds[-1].training.n_rows)
-        count = min(self.count, _ROUND_COUNT * math.ceil(growth * self.trial_count / _ROUND_COUNT))
-        if gain > 2 * least or not economical:
-            selector = Residuals(model=score.outcome.models[score.chosen], errors=self.validator.errors)
-            moved = self._with_centers(score, selector, self.trial_count)
-            if self.validator.prefers(moved, score, margin=1.0, handicap=WORTHWHILE):
-                return moved, dataclasses.replace(selector, count=count)
-        return score, Uniform(count)
-
-    def _with_centers(self, score: Score, selector: Selector, count: int) -> Score:
-        rng = np.random.default_rng(self.request.seed)
-        wanted = CenterRequest(count, score.candidate.kernel, 0.0, self.engine, rng)
-        folds = [Fold(rows, held, selector.select(rows, wanted)) for rows, held, _ in self._folds]
-        trials = HoldOut(folds, self.request, self.engine, self.deadline)
-        score = dataclasses.replace(self.validator, trials=trials, fixed_ridge=True)(score.candidate)
-        self._tell(score, f", {count} centres by {type(selector).__name__}")
-        return score
-
     @cached_property
     def validator(self) -> Validator:
         request, sample = self.request, self.sample
@@ -232,7 +199,7 @@ class Search:
             rows, first = sample.for_least_squares(sample.rows), self._learned or self.guess().kernel
             trials = LocalLeaveOneOut(rows, first, request.fit_intercept, self._host, sample.rng)
         else:
-            trials = HoldOut(self._folds, request, self.engine, self.deadline)
+            trials = HoldOut(self.folds, request, self.engine, self.deadline)
         if not (request.loss.quadratic or request.classifies):  # A score needs the true targets.
             request = dataclasses.replace(request, scoring=None)
         # A composite keeps the likelihood's ridge. One that interpolates better may extrapolate wildly.
@@ -259,7 +226,7 @@ class Search:
         return linear and narrow and self.request.centers is None and self.sample.spreads is not None
 
     @cached_property
-    def _folds(self) -> list[Fold]:
+    def folds(self) -> list[Fold]:
         pairs = (map(self.sample.for_least_squares, pair) for pair in self.sample.splits)
         return [Fold(rows, held, self._trial_centers(rows, self.trial_count)) for rows, held in pairs]
 
@@ -299,7 +266,7 @@ class Search:
             score = self._linear_path(kernel, size)
         else:
             score = self.validator.path(self._first_guess(kernel, size), size)
-        self._tell(score)
+        self.tell(score)
         return score
 
     def _linear_path(self, kernel: Any, size: float) -> Score:
@@ -322,7 +289,7 @@ class Search:
         quick = dataclasses.replace(self.validator, trials=LeaveOneOut(rows, self.request.fit_intercept))
         return quick.path(candidate, size).candidate
 
-    def _tell(self, score: Score, remark: str = "") -> None:
+    def tell(self, score: Score, remark: str = "") -> None:
         penalty = score.candidate.ridge / self.sample.effective_rows
         self._say(f"{score.candidate}{remark}, penalty {penalty:.1e}: error {score.error:.4g}")
 

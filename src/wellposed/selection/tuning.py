@@ -11,6 +11,7 @@ from wellposed.data.rows import Array
 from wellposed.engines.base import Engine
 from wellposed.kernels import Kernel
 from wellposed.losses import Loss, Squared
+from wellposed.selection.growth import place_centers
 from wellposed.selection.request import Request
 from wellposed.selection.search import Search
 from wellposed.selection.sizes import affordable_count
@@ -63,7 +64,7 @@ def tune(
     score = final = search.run()
     validator = search.validator
     if not request.regularizes_by_stopping and _may_place_centers(search, score):
-        final, selector = search.place_centers(score)
+        final, selector = place_centers(search, score)
         request = dataclasses.replace(request, centers=selector)
     if not quadratic and (request.penalty is None or not request.classifies):
         in_time = affordable_count(request, sample.rows, sample.rows.n_rows, engine, _TRIAL_SHARE * budget)
