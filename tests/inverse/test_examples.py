@@ -15,7 +15,7 @@ def one_blas_thread():
         yield
 
 
-@pytest.mark.parametrize("name", ["early_stopping", "deblurring", "fredholm"])
+@pytest.mark.parametrize("name", ["early_stopping", "deblurring", "fredholm", "tomography"])
 def test_an_example_draws_its_picture(name, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", [name, str(tmp_path)])
     runpy.run_module(f"examples.{name}", run_name="__main__")

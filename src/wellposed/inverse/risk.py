@@ -2,7 +2,7 @@
 
 The score of a fit is Stein's unbiased estimate of the risk in A f, with a guard:
 
-    ‖A f − g‖²/σ² + 2 df + (2 + √df / 5) log(1 + V),    where σ² is the noise's variance in one row.
+    ‖A f − g‖²/σ² + 2 df + (2 + √df / 8) log(1 + V),    where σ² is the noise's variance in one row.
 
 df, the degrees of freedom, is the trace of ∂(A f)/∂g. V is ‖A‖² ‖∂f/∂g‖²: how much f amplifies the noise.
 Both are measured by solving for nudged copies of g too (Ramani, Blu and Unser, 2008). Without the guard, a
@@ -78,7 +78,7 @@ class Scorer:
         else:
             variance = max(misfit / max(m - freedom, 1), self._least_variance)
             score = m * math.log(max(risk, m * self._least_variance))
-        score += (2 + math.sqrt(freedom) / 5) * math.log1p(amplification)
+        score += (2 + math.sqrt(freedom) / 8) * math.log1p(amplification)
         is_faint = posed.data.penalty[0] * posed.prior(f)[0] < _FAINT_PRIOR * max(freedom, 1) * variance
         return Fit(solution, misfit, risk, amplification, score, variance, is_faint)
 
@@ -90,7 +90,7 @@ class Guard:
     """
 
     def __init__(self, scorer: Scorer, penalty: float, rough: Fit) -> None:
-        self.problem, self.best = scorer.pose(penalty, rough.variance), rough._replace(score=math.inf)
+        self.problem, self.best = scorer.pose(penalty, rough.variance), rough
         self._scorer, self._check_at = scorer, 12
 
     def is_ruined(self, n_iter: int, x: Array) -> bool:

@@ -24,11 +24,14 @@ class Differences(Operator):
         self.gain = len(sides) * 4.0**order
 
     def forward(self, V: Array) -> Array:
-        blocks = np.empty((len(self._shapes), *V.shape))
+        blocks = np.empty((len(self._shapes), V.size))
         for shape, block in zip(self._shapes, blocks, strict=True):
-            lower, block = np.diff(V.reshape(shape), self._order - 1, axis=1), block.reshape(shape)
-            np.subtract(lower[:, 1:], lower[:, :-1], out=block[:, : -self._order])
-            block[:, -self._order :] = 0
+            # Differences of the flat array are quickest. Those that cross the edge are then set to zero.
+            lower, stride = V.reshape(-1), V.size // (shape[0] * shape[1])
+            for _ in range(self._order - 1):
+                lower = lower[stride:] - lower[:-stride]
+            np.subtract(lower[stride:], lower[:-stride], out=block[: -self._order * stride])
+            block.reshape(shape)[:, -self._order :] = 0
         return blocks.reshape(-1, *V.shape[1:])
 
     def adjoint(self, U: Array) -> Array:

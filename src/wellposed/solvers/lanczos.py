@@ -8,10 +8,9 @@ from wellposed.problems.base import Problem
 
 # Fewer steps could miss a lone large eigenvalue whose vector the start hardly touches.
 _FEWEST_STEPS, _MOST_STEPS = 8, 50
-_ACCURACY = 0.01
 
 
-def eigenvalue_bound(apply: LinearMap, size: int, rng: np.random.Generator) -> float:
+def eigenvalue_bound(apply: LinearMap, size: int, rng: np.random.Generator, accuracy: float = 0.01) -> float:
     """A little more than the largest eigenvalue of a symmetric operator, by Lanczos's method."""
     vector = rng.standard_normal((size, 1))
     vector, previous, beta = vector / np.linalg.norm(vector), np.zeros_like(vector), 0.0
@@ -26,11 +25,11 @@ def eigenvalue_bound(apply: LinearMap, size: int, rng: np.random.Generator) -> f
             raise FloatingPointError("The operator's values overflow. Scale the features down.")
         values, vectors = eigh_tridiagonal(diagonal, beside)
         value, doubt = values[-1], beta * abs(vectors[-1, -1])
-        if beta <= 1e-10 * abs(value) or (count >= _FEWEST_STEPS and doubt <= _ACCURACY * value):
+        if beta <= 1e-10 * abs(value) or (count >= _FEWEST_STEPS and doubt <= accuracy * value):
             break
         vector, previous = image / beta, vector
         beside.append(beta)
-    return max(0.0, float(value + doubt)) * (1 + _ACCURACY)
+    return max(0.0, float(value + doubt)) * (1 + accuracy)
 
 
 def least_curvature(problem: Problem) -> float:

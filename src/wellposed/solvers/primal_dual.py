@@ -19,7 +19,7 @@ from wellposed.solvers.lanczos import eigenvalue_bound
 
 # Any relaxation below 2 converges (Condat, 2013). Near 2 it halves the number of iterations.
 _RELAXATION = 1.9
-# Measuring the error costs about half an iteration.
+# Measuring the error costs about an iteration. It is done after this many, or after a tenth of those so far.
 _CHECK_EVERY = 12
 # The step is balanced again each time that the iterations have grown by this factor.
 _EPOCH = 1.3
@@ -27,6 +27,10 @@ _EPOCH = 1.3
 _BALANCE = 1.4
 # After a warm start, slow components take this share of τ/a iterations to show how far they have to go.
 _TRUSTED_AFTER = 0.4
+# After a warm start, the step is limited as if at most this many iterations had been done.
+_MOST_CARRIED = 100
+# A closer bound on the norm would cost more products than the longer steps save.
+_NORM_ACCURACY = 0.03
 # A fit that is nearly perfect is judged as if its objective were this share of ‖g‖².
 _LEAST_OBJECTIVE = 1e-8
 # It stands in for zero, so that nothing is divided by zero.
@@ -64,18 +68,19 @@ class PrimalDual(Method[PenalizedProblem]):
         else:
             a, b = scales = start.state["scales"]
             x, y, p = start.solution.copy(), start.state["y"].copy(), start.state["p"].copy()
-            balanced, done = start.state["tau"], int(start.state["count"])
+            # A new penalty sets off oscillations, which a long step would hardly damp.
+            balanced, done = start.state["tau"], min(int(start.state["count"]), _MOST_CARRIED)
 
         def pull() -> Array:
             pulled = A.adjoint(y)
             return pulled if L is None else np.add(pulled, L.adjoint(p), out=pulled)
 
-        pulled, error = pull(), math.inf
+        pulled, error, check_at = pull(), math.inf, _CHECK_EVERY
         anchors, anchored_at = [_Point(x.copy(), y.copy(), p.copy())] * 3, 0
         for t in itertools.count(1):
             # A short step and little relaxation at first damp the large singular values quickly.
             count = done + t
-            tau = np.minimum(balanced, a * (1 + count / 2 + (count / 40) ** 3))
+            tau = np.minimum(balanced, a * (1 + count / 2 + (count / 60) ** 3))
             relaxation = min(_RELAXATION, 2 - 3 / (t + 2))
             new_x = pulled * -tau
             new_x += x
@@ -99,7 +104,8 @@ class PrimalDual(Method[PenalizedProblem]):
             y += y_move
             x += np.multiply(move, relaxation, out=ahead)
             before, pulled = pulled, pull()
-            if t % _CHECK_EVERY == 0:
+            if t == check_at:
+                check_at += max(_CHECK_EVERY, t // 10)
                 point = _Point(new_x, y + (1 / relaxation - 1) * y_move, new_p)
                 if t >= _TRUSTED_AFTER * min(tau.max() / a, count / 2):
                     error = _error(problem, point, (pulled - before) / relaxation - move / tau, anchors[0].x)
@@ -115,9 +121,9 @@ def _dual_scales(problem: PenalizedProblem) -> Array:
     data, L = problem.data, problem.transform
     rng, n = data.rng("lanczos"), len(data.rhs)
     if L is None:
-        return np.array([1 / (eigenvalue_bound(data.apply, n, rng) or 1.0), 1.0])
+        return np.array([1 / (eigenvalue_bound(data.apply, n, rng, _NORM_ACCURACY) or 1.0), 1.0])
     a, b = 1 / data.operator.gain, 1 / L.gain
-    both = eigenvalue_bound(lambda V: a * data.apply(V) + b * L.adjoint(L.forward(V)), n, rng)
+    both = eigenvalue_bound(lambda V: a * data.apply(V) + b * L.adjoint(L.forward(V)), n, rng, _NORM_ACCURACY)
     return np.array([a, b]) / (both or 1.0)
 
 
