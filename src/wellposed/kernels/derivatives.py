@@ -27,7 +27,7 @@ Jet: TypeAlias = dict[str, Array]
 ROW_LEVEL: Key = (-1, "level", "")
 CENTER_LEVEL: Key = (-1, "", "level")
 # The formula's many temporaries stay in the cache at this size.
-_STRIP_ENTRIES = 2**14
+_STRIP_ENTRIES = 2**15
 _FEW_FEATURES = 8
 
 

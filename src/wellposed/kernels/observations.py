@@ -13,7 +13,7 @@ from wellposed.kernels.derivatives import AnchoredStencil, Pairing
 from wellposed.kernels.forms import Form
 
 # The pairs of slots that are evaluated at once.
-_HELD_ENTRIES = 2**20
+_HELD_ENTRIES = 2**21
 # A diagonal is read from square blocks of about this many terms, which cost as much as preparing them.
 _DIAGONAL_TERMS = 256
 
@@ -76,7 +76,7 @@ def gram(kernel: Any, A: Any, B: Any = None) -> Array:
     kernel.check_features(A.shape[1])
     anchored, K = AnchoredFunctionals(kernel, B), np.empty((A.shape[0], B.shape[0]))
     width = slots_per_row(A) * sum(stencil.n_slots for stencil in anchored.stencils)
-    for rows in slices(len(K), 1 + 4 * _HELD_ENTRIES // (1 + width)):
+    for rows in slices(len(K), 1 + _HELD_ENTRIES // (1 + width)):
         K[rows] = anchored.evaluate(A[rows])
     return K
 

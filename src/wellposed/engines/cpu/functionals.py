@@ -50,7 +50,7 @@ class FunctionalMatrix(HostMatrix):
     def compute_block(self, rows: slice) -> Array:
         X, block = self.X[rows], np.empty((rows.stop - rows.start, self.shape[1]))
         width = slots_per_row(X) * sum(stencil.n_slots for stencil in self._anchored.stencils)
-        for part in slices(len(block), 1 + 2 * CHUNK_ENTRIES // (1 + width)):
+        for part in slices(len(block), 1 + CHUNK_ENTRIES // (1 + width)):
             block[part] = self._anchored.evaluate(X[part], self._between)
         return block
 

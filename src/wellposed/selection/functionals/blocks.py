@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+from scipy import linalg
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.functionals import Functionals
@@ -10,10 +11,12 @@ from wellposed.data.rows import Array
 from wellposed.kernels import Kernel
 from wellposed.selection.scales import feature_scales
 
-# A mean diagonal is exact up to this many rows in all. With more, each block has a share of them.
-_MEASURED_ROWS, _LEAST_MEASURED = 4096, 16
+# A block's mean diagonal is measured on this many of its rows. With very many blocks, each has fewer.
+_MEASURED_ROWS, _MEASURED_IN_ALL, _LEAST_MEASURED = 256, 4096, 16
 # Half of a sample's points are neighbours, among this many times as many as it has.
 _DENSER = 10
+# A row is implied by others if they leave less than this share of it.
+_IMPLIED = 1e-5
 
 
 def block_means(values: Array, blocks: Array) -> Array:
@@ -24,13 +27,31 @@ def block_means(values: Array, blocks: Array) -> Array:
 def block_sizes(kernel: Kernel, X: Functionals) -> Array:
     """For each row, its block's mean Lᵢ Lᵢ′ k over the mean k(x, x) there. That is 1 for plain values."""
     order, counts = np.argsort(X.blocks, kind="stable"), np.bincount(X.blocks)
-    most = len(X) if len(X) <= _MEASURED_ROWS else max(_MEASURED_ROWS // len(counts), _LEAST_MEASURED)
+    most = np.clip(_MEASURED_IN_ALL // len(counts), _LEAST_MEASURED, _MEASURED_ROWS)
     by_block = (order[start:stop] for start, stop in pairwise([0, *np.cumsum(counts)]))
     rng = np.random.default_rng(0)
     some = X[np.sort(np.concatenate([rng.permutation(rows)[:most] for rows in by_block]))]
     sums = np.bincount(some.blocks, kernel.diagonal(some), len(counts))
     plain = np.bincount(some.blocks, kernel.diagonal(X.points[some.sites]), len(counts))
     return np.divide(sums, plain, out=np.ones(len(counts)), where=(sums > 0) & (plain > 0))[X.blocks]
+
+
+def without_implied_rows(sample: Dataset, kernel: Kernel) -> Dataset:
+    """The sample without rows that others at the same point determine, targets included.
+
+    The forces on a molecule add up to zero. The likelihood would take that for a sign of noise-free data,
+    though it holds for any kernel. Under `kernel`, different points must be unrelated.
+    """
+    X: Functionals = sample.X[:]
+    if X.directions.shape[0] <= X.shape[1]:
+        return sample
+    K = kernel(X)
+    roots = np.sqrt(K.diagonal()).clip(np.finfo(float).tiny)[:, None]
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(K / roots / roots.T, _IMPLIED**2, lower=True)
+    Y = (sample.targets() / roots)[pivots - 1]
+    implied = factor[rank:, :rank] @ linalg.solve_triangular(factor[:rank, :rank], Y[:rank], lower=True)
+    is_consistent = np.linalg.norm(Y[rank:] - implied) < 100 * _IMPLIED * np.linalg.norm(Y)
+    return sample.take(np.sort(pivots[:rank] - 1)) if is_consistent else sample
 
 
 def sample_rows(data: Dataset, most_rows: int, most_points: int, seed: int) -> Array:

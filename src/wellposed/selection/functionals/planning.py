@@ -26,6 +26,7 @@ from wellposed.selection.request import ALL_ROWS, Request
 from wellposed.selection.stopping import choose_stopping
 from wellposed.selection.tuning import SEARCH_SHARE, Findings
 from wellposed.solvers import Falkon, Solver
+from wellposed.solvers.costs import most_centers
 from wellposed.solvers.direct import Refined
 from wellposed.solvers.falkon import Fastest
 
@@ -33,7 +34,10 @@ from wellposed.solvers.falkon import Fastest
 _MOST_EXACT_POINTS = 2**15
 # A smooth kernel in few features is often spanned by fewer centres than this.
 _SPANNING_CENTERS = 1024
-_MOST_FACTORED_ROWS = 8192
+_MOST_REFINED_ROWS = 8192
+_LEAST_PENALTY = 1e-13  # As a share of k(x, x).
+# Set by the forces of benchmarks/functionals.py.
+_MOST_DIRECT_ROWS, _LANDMARKS = 12_000, 2048
 
 
 def choose_for_functionals(
@@ -118,8 +122,17 @@ def _solver(
     if stopping.held_out:
         return Falkon()
     n, size = data.n_rows, kernel.diagonal(data.X[:].points[:256]).mean()
-    if centers is None and n <= _MOST_FACTORED_ROWS and engine.holds(24 * n**2):
-        return Refined() if np.max(penalty) * n < 10 * LEAST_RIDGE * size else request.solver
+    # Below these penalties the usual solvers would raise the penalty, or take an eigendecomposition.
+    if centers is None:
+        is_refined = np.max(penalty) * n < 10 * LEAST_RIDGE * size and n <= _MOST_REFINED_ROWS
+    else:
+        is_refined = np.max(penalty) < _LEAST_PENALTY * size and centers.shape[0] <= 3 * _SPANNING_CENTERS
+    if is_refined and engine.holds(24 * (n if centers is None else centers.shape[0]) ** 2):
+        return Refined()
+    if centers is None and n > _MOST_DIRECT_ROWS and len(data.X[:].points) < n / 3:
+        # Products are so cheap that iterating wins. The preconditioner's time grows as n · landmarks².
+        in_memory = most_centers(lambda size: engine.basis_bytes(size, np.float64), engine.memory / 2)
+        return Falkon(min(_LANDMARKS, in_memory))
     return request.solver
 
 
@@ -146,5 +159,6 @@ def _centers(
     if request.centers is None and count > _SPANNING_CENTERS:
         few = PivotedCholesky().select(points, wanted._replace(n_centers=_SPANNING_CENTERS))
         if few.shape[0] < _SPANNING_CENTERS:
-            return few
+            # Derivatives magnify what little they miss, so more are added. Redundant ones cost next to nothing.
+            return np.vstack([few, Uniform().select(points, wanted._replace(n_centers=2 * len(few)))])
     return (request.centers if isinstance(request.centers, Selector) else Uniform()).select(points, wanted)

@@ -13,7 +13,7 @@ from wellposed.engines.base import Engine
 from wellposed.fitting.functionals import best_constant, intercept_shares
 from wellposed.kernels import FormulaKernel, Gaussian, Kernel, Matern, builtin
 from wellposed.parameters import named_rng
-from wellposed.selection.functionals.blocks import block_sizes, sample_rows
+from wellposed.selection.functionals.blocks import block_sizes, sample_rows, without_implied_rows
 from wellposed.selection.functionals.likelihood import LEAST_RIDGE, FunctionalSurface, Guess, Likelihood
 from wellposed.selection.request import Request
 from wellposed.selection.scales import dot_kernels, feature_scales, scalings
@@ -29,6 +29,7 @@ _FAR_MORE = 4  # Times the sample's rows.
 _NEARLY = 5.0  # In log likelihood.
 # The start that looks for fine detail has lengths that are shorter by this factor.
 _SHORTER = 0.2
+_APART = 1e-3  # With this factor on the lengths, different points are unrelated.
 _STRETCH, _MOST_STRETCHES = 1.4, 3
 
 
@@ -48,7 +49,7 @@ class FunctionalSearch:
             best = self._with_block_noise(
                 final, final.improve(Guess(self._starts[0], _FIRST_RIDGE, None), 12)
             )
-        elif final.sample.n_rows > len(self._rows(_LARGE)):
+        elif len(self._rows(_STILL)) > len(self._rows(_LARGE)):
             best = self._stretch(final, final.improve(self._explore()._replace(freedom=None), 12))
         else:
             best = self._explore()
@@ -161,6 +162,7 @@ class FunctionalSearch:
             self._targets[rows] / self._units,
             weights[rows] / weights.mean(),
         )
+        sample = without_implied_rows(sample, _stretched(self._starts[0], None, _APART))
         ridges = (LEAST_RIDGE / 10, _MOST_RIDGE)
         if request.penalty is not None:
             ridges = (max(float(np.mean(request.penalty)) * len(weights), ridges[0]),) * 2
