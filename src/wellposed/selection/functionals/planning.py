@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from wellposed.data.functionals import Functionals
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine
 from wellposed.engines.cpu.threads import blas_threads
-from wellposed.fitting import Stopping
+from wellposed.fitting import Plan
 from wellposed.fitting.memory import check_centers_fit
 from wellposed.kernels import Kernel, Precomputed
 from wellposed.parameters import is_auto
@@ -43,57 +42,50 @@ _MOST_DIRECT_ROWS, _LANDMARKS = 12_000, 2048
 def choose_for_functionals(
     request: Request, data: Dataset, engine: Engine, *, validate: bool = False
 ) -> Choice:
-    """The choice's data has each block divided by its noise, so that one penalty suits all the rows."""
+    """The choice's data has each block divided by its size and noise, so that one penalty suits all rows."""
     began, budget, data = time.monotonic(), request.time_budget, data.in_memory()
     _check(request)
-    X = Functionals.of(data.X).merged()
-    data, kernel, penalty, factors, signal = (
-        Dataset(X, data.Y, data.weights),
-        request.kernel,
-        request.penalty,
-        1.0,
-        None,
-    )
+    data = dataclasses.replace(data, X=(X := Functionals.of(data.X).merged()))
+    kernel, penalty, noise, signal = request.kernel, request.penalty, np.ones(len(X)), None
     if request.needs_search or validate:
         sizes.check_search_fits(len(X), data, engine)
         with blas_threads(1):
             guess, signal = FunctionalSearch(request, data, engine, began + SEARCH_SHARE * budget).run()
         kernel = guess.kernel
-        if request.penalty is None:
-            noise = (
-                guess.ridge * (np.ones(len(X)) if guess.factors is None else guess.factors[X.blocks])
-                + LEAST_RIDGE
-            )
-            # The penalty is that of the plain values, if there are any.
-            ridge = noise[X.are_values.argmax()]
-            factors, penalty = noise / ridge, float(ridge * kernel.diagonal(X.points[:256]).mean() / len(X))
+        if penalty is None and request.solver.needs_penalty:
+            ridges = guess.ridge * (noise if guess.factors is None else guess.factors[X.blocks]) + LEAST_RIDGE
+            ridge = ridges[
+                X.are_values.argmax()
+            ]  # The penalty is that of the plain values, if there are any.
+            noise, penalty = ridges / ridge, float(ridge * _typical(kernel, X) / len(X))
     assert isinstance(kernel, Kernel)
-    penalty = 0.0 if penalty is None or request.regularizes_by_stopping else penalty
-    scales = 1 / np.sqrt(block_sizes(kernel, X) * factors)
+    penalty, scales = 0.0 if penalty is None else penalty, 1 / np.sqrt(block_sizes(kernel, X) * noise)
     data = Dataset(X * scales, data.targets() * scales[:, None], data.weights)
     stopping, rows = choose_stopping(request, penalty, data)
-    centers = _centers(
-        request, kernel, penalty, rows, engine, (1 - SEARCH_SHARE * request.needs_search) * budget
-    )
+    seconds = (1 - SEARCH_SHARE * request.needs_search) * budget
     plan = dataclasses.replace(request, precision=FLOAT64).plan(
         kernel,
         penalty,
-        centers,
-        solver=_solver(request, kernel, penalty, centers, rows, engine, stopping),
+        _centers(request, kernel, penalty, rows, engine, seconds),
+        solver=request.solver,
         stopping=dataclasses.replace(stopping, deadline=began + budget),
         verbose=request.verbose,
     )
+    if type(plan.solver) is Fastest:
+        plan = dataclasses.replace(plan, solver=_solver(plan, X, engine))
     variances = None if signal is None else (signal, signal * penalty * len(X) * X.are_values.any())
     return Choice(plan, rows, penalty, Findings(variances=variances))
+
+
+def _typical(kernel: Kernel, X: Functionals) -> float:
+    return float(kernel.diagonal(X.points[:: 1 + len(X.points) // 256]).mean())
 
 
 def _check(request: Request) -> None:
     if not request.loss.quadratic:
         raise ValueError(f"Functionals and gradients are fitted with the squared loss, not {request.loss!r}.")
-    if any(
-        getattr(leaf, "has_auto", False) and getattr(leaf, "linear_map", None) is not None
-        for leaf in getattr(request.kernel, "leaves", ())
-    ):
+    terms = request.kernel.leaves if isinstance(request.kernel, Kernel) else []
+    if any(term.has_auto and getattr(term, "linear_map", None) is not None for term in terms):
         raise ValueError(
             "With functionals or gradients, a kernel that has a linear_map needs numbers for its lengths."
         )
@@ -108,32 +100,26 @@ def _check(request: Request) -> None:
         )
 
 
-def _solver(
-    request: Request,
-    kernel: Kernel,
-    penalty: Any,
-    centers: Points | None,
-    data: Dataset,
-    engine: Engine,
-    stopping: Stopping,
-) -> Solver:
-    if type(request.solver) is not Fastest:
-        return request.solver
-    if stopping.held_out:
+def _solver(plan: Plan, X: Functionals, engine: Engine) -> Solver:
+    """The automatic solver, with two exceptions that its cost model does not know."""
+    if plan.stopping.held_out:
         return Falkon()
-    n, size = data.n_rows, kernel.diagonal(data.X[:].points[:256]).mean()
-    # Below these penalties the usual solvers would raise the penalty, or take an eigendecomposition.
-    if centers is None:
-        is_refined = np.max(penalty) * n < 10 * LEAST_RIDGE * size and n <= _MOST_REFINED_ROWS
+    # Below these penalties it would take an eigendecomposition, or raise the penalty.
+    if plan.centers is None:
+        size, least, most = len(X), 10 * LEAST_RIDGE / len(X), _MOST_REFINED_ROWS
     else:
-        is_refined = np.max(penalty) < _LEAST_PENALTY * size and centers.shape[0] <= 3 * _SPANNING_CENTERS
-    if is_refined and engine.holds(24 * (n if centers is None else centers.shape[0]) ** 2):
+        size, least, most = plan.centers.shape[0], _LEAST_PENALTY, 3 * _SPANNING_CENTERS
+    if (
+        np.max(plan.penalty) < least * _typical(plan.kernel, X)
+        and size <= most
+        and engine.holds(24 * size**2)
+    ):
         return Refined()
-    if centers is None and n > _MOST_DIRECT_ROWS and len(data.X[:].points) < n / 3:
-        # Products are so cheap that iterating wins. The preconditioner's time grows as n · landmarks².
-        in_memory = most_centers(lambda size: engine.basis_bytes(size, np.float64), engine.memory / 2)
+    # With several rows at each point, products are so cheap that a modest preconditioner wins.
+    if plan.centers is None and size > max(_MOST_DIRECT_ROWS, 3 * len(X.points)):
+        in_memory = most_centers(lambda count: engine.basis_bytes(count, np.float64), engine.memory / 2)
         return Falkon(min(_LANDMARKS, in_memory))
-    return request.solver
+    return plan.solver
 
 
 def _centers(

@@ -20,11 +20,10 @@ from wellposed.selection.scales import dot_kernels, feature_scales, scalings
 from wellposed.selection.starts import starting_kernels
 
 # The most rows and points of a sample: to compare starts, to refine the best, and with the kernel held still.
-_SMALL, _LARGE, _STILL = (240, 800), (1000, 2000), (1000, 16_000)
+_SMALL, _LARGE, _STILL = (220, 800), (1000, 2000), (1000, 16_000)
 _FIRST_RIDGE, _MOST_RIDGE = 1e-3, 100.0
 # Above this ridge the data is noisy, and the blocks may differ in how noisy they are.
 _NOISY = 1e-6
-_LARGE_EVALUATIONS = 6
 _FAR_MORE = 4  # Times the sample's rows.
 _NEARLY = 5.0  # In log likelihood.
 # The start that looks for fine detail has lengths that are shorter by this factor.
@@ -60,30 +59,49 @@ class FunctionalSearch:
 
     def _explore(self) -> Guess:
         small, large = self._likelihood(_SMALL), self._likelihood(_LARGE)
-        best = self._best([small.improve(Guess(start, _FIRST_RIDGE), 8) for start in self._starts])
+        best = self._best([small.improve(Guess(start, _FIRST_RIDGE), 6) for start in self._starts])
         best = self._challenge(small, best, best._replace(freedom="each"))
         rivals = [best := self._with_block_noise(small, best)]
         for rougher in self._rougher(best):
             # A few rows can miss a kink, so a family that is nearly as likely is judged on more.
-            if (rival := self._best([small.improve(rougher, 8)])).cost < min(
+            if (rival := self._best([small.improve(rougher, 6)])).cost < min(
                 r.cost for r in rivals
             ) + _NEARLY:
                 rivals.append(rival)
             else:
                 break
         rivals = sorted(rivals, key=lambda rival: rival.cost)[:2]
-        evaluations = 20 if large.sample.n_rows == small.sample.n_rows else _LARGE_EVALUATIONS
+        evaluations = 20 if len(self._rows(_LARGE)) <= _SMALL[0] else 8
         return self._best(
-            [large.improve(r, evaluations) for r in rivals if r.cost <= rivals[0].cost + _NEARLY]
+            [self._refine(large, r, evaluations) for r in rivals if r.cost <= rivals[0].cost + _NEARLY]
         )
+
+    def _refine(self, likelihood: Likelihood, best: Guess, evaluations: int) -> Guess:
+        """More rows may bring a few steep derivatives. Unless those can count as noise, all lengths shrink."""
+        if self._has_blocks:
+            trial = likelihood.improve(self._noisy(best), evaluations)
+            if trial.cost + np.size(trial.factors) < likelihood.improve(best._replace(freedom=None), 1).cost:
+                return trial
+        return likelihood.improve(best, evaluations)
 
     def _with_block_noise(self, likelihood: Likelihood, best: Guess) -> Guess:
         """Give each block its own noise, if that is likelier: exact values may have noisy gradients."""
-        X = self.data.X[:]
-        if self.request.penalty is not None or not X.blocks.any() or best.ridge < _NOISY:
+        if not self._has_blocks or best.ridge < _NOISY:
             return best
-        start = best._replace(factors=np.ones(X.blocks.max() + 1))
-        return self._challenge(likelihood, best, start)
+        return self._challenge(likelihood, best, self._noisy(best))
+
+    @property
+    def _has_blocks(self) -> bool:
+        """Whether there are several blocks whose noise is to be learned."""
+        return self.request.penalty is None and bool(self.data.X[:].blocks.any())
+
+    def _noisy(self, guess: Guess) -> Guess:
+        """A start with some noise in all but plain values. Noise can fall from there, but not rise from nil."""
+        X = self.data.X[:]
+        are_values = np.bincount(X.blocks, ~X.are_values) == 0
+        noise = guess.ridge * (1.0 if guess.factors is None else guess.factors)
+        noise = np.maximum(noise, np.where(are_values, 0.0, _FIRST_RIDGE))
+        return guess._replace(ridge=_FIRST_RIDGE, factors=noise / _FIRST_RIDGE)
 
     def _rougher(self, best: Guess) -> list[Guess]:
         """The Matérn kernels that the functionals allow, if the family is left to choose."""
