@@ -108,9 +108,8 @@ def _beside_peer(name, script, *options):
             )
             with np.load(file) as run:
                 times.append((time.perf_counter() - began, run["seconds"]))
-                print(
-                    f"  {label:<26}{times[-1][0]:7.2f} s, {times[-1][1]:6.2f} s after imports  error {run['error']:.2e}"
-                )
+                seconds = "{:7.2f} s, {:6.2f} s after imports".format(*times[-1])
+                print(f"  {label:<26}{seconds}  error {run['error']:.2e}")
     print("  {:.1f}× the peer, and {:.1f}× after imports".format(*np.divide(*times)))
 
 

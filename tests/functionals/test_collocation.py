@@ -5,6 +5,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 import wellposed
+from examples import nonlinear_pde
 from wellposed.functionals import Equation, collocate, derivative, integral, laplacian, value
 from wellposed.kernels import Gaussian
 
@@ -22,6 +23,14 @@ def test_an_elliptic_equation_in_any_units(size, tmp_path):
     assert model.result_.status == "converged"
     model.save(tmp_path / "model")
     np.testing.assert_allclose(wellposed.load(tmp_path / "model").predict(LINE) / size, u, atol=1e-7)
+
+
+def test_the_elliptic_problem_of_the_example():
+    model, X = (
+        nonlinear_pde.elliptic(*nonlinear_pde.square(900, 31, np.random.default_rng(0))),
+        nonlinear_pde.grid(30),
+    )
+    assert np.sqrt(np.mean((model.predict(X) - nonlinear_pde.waves(X)[0]) ** 2)) < 2e-7
 
 
 def test_a_linear_equation_takes_one_step_on_any_centres():

@@ -9,6 +9,7 @@ from scipy.optimize import approx_fprime
 from sklearn.model_selection import cross_val_score
 
 import wellposed
+from examples import force_field, nonlinear_pde
 from wellposed import KernelClassifier, KernelRegressor
 from wellposed.data.dataset import Dataset
 from wellposed.engines.cpu import CpuEngine
@@ -92,6 +93,10 @@ def test_standard_deviations_match_the_dense_posterior():
     model = KernelRegressor(KERNEL, penalty=1e-3, fit_intercept=False).fit(stack(*blocks), y, weights)
     _, variance = dense_solution(blocks, y[:, None], weights, 1e-3, False)
     for rows in (value(square(5, 4)), stack(*mixed_blocks(4))):
+        assert model.sample_y(rows, 4000).var(axis=1) == pytest.approx(variance(rows), rel=0.1)
+        np.testing.assert_allclose(
+            model.predict(rows, return_cov=True)[1].diagonal(), variance(rows), rtol=1e-6
+        )
         np.testing.assert_allclose(model.predict(rows, return_std=True)[1] ** 2, variance(rows), rtol=1e-6)
     model.set_params(centers=square(300, 5)).fit(stack(*blocks), y, weights)
     X = square(20, 6)
@@ -185,6 +190,33 @@ def test_a_plain_fit_predicts_functionals():
     np.testing.assert_array_equal(model.predict(value(T), return_std=True), model.predict(T, return_std=True))
     with pytest.raises(ValueError, match="Laplacian is too rough"):
         KernelRegressor(Laplacian(), penalty=1e-3).fit(X, wave(X)).predict(derivative(T, 0))
+
+
+def test_a_rough_default_fit_has_first_derivatives_only():
+    X, T = square(300), square(20, 1)
+    model = KernelRegressor(random_state=0).fit(X, np.sign(X[:, 0] - 0.5) + abs(X[:, 1] - 0.3))
+    expected = model.predict_gradient(T) @ [1, 2] - 3 * model.predict(T) + model.predict(X[:20])
+    rows = derivative(T, direction=[1, 2]) - 3 * value(T) + value(X[:20])
+    np.testing.assert_allclose(model.predict(rows), expected, atol=1e-8)
+    with pytest.raises(ValueError, match=r"too rough.*Fit with Gaussian"):
+        model.predict(laplacian(T))
+
+
+def test_forces_that_sum_to_zero_do_not_pass_for_noise_free():
+    data = force_field.simulated(n_train=30, n_test=50)
+    noise = 0.02 * np.random.default_rng(0).normal(size=(30, 10))
+    y = data["F_train"].ravel() + (force_field.describe(data["R_train"])[1] @ noise[..., None]).ravel()
+    model = KernelRegressor(random_state=0).fit(force_field.forces(data["R_train"]), y)
+    assert model.penalty_ > 1e-10
+    assert rms(force_field.errors(model, data)[1]) < 0.1 * data["F_test"].std()
+
+
+def test_many_equations_are_fitted_on_points_that_span_the_kernel():
+    inside, edge = nonlinear_pde.square(15_000, 50, np.random.default_rng(0))
+    y = np.r_[13 * (wave(inside) - 5), wave(edge)]
+    model = KernelRegressor(Gaussian(0.6), penalty=0).fit(stack(-laplacian(inside), edge), y)
+    assert len(model.centers_) < 500
+    assert rms(model.predict(square(99)) - wave(square(99))) < 1e-6
 
 
 def test_saving_pickling_and_cross_validation(tmp_path):

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from wellposed.alerts import warn
 from wellposed.cluster import is_dask
 from wellposed.data.dataset import Dataset
-from wellposed.data.functionals import are_functionals
+from wellposed.data.functionals import Functionals, are_functionals
 from wellposed.data.rows import Array, Rows
 from wellposed.engines.base import Engine
 from wellposed.estimators.docstrings import with_shared_text
@@ -25,7 +25,8 @@ from wellposed.estimators.online import OnlineEstimator, can_stream
 from wellposed.estimators.placement import for_rows
 from wellposed.estimators.unlabeled import fit_with_unlabeled, with_levels_of
 from wellposed.kernels import Precomputed
-from wellposed.parameters import check_choice, check_count, given
+from wellposed.parameters import check_choice, check_count, given, is_auto
+from wellposed.problems.gradients import first_order_functionals
 from wellposed.problems.model import Model
 from wellposed.selection.planning import Choice
 from wellposed.selection.request import Request, as_seed
@@ -191,6 +192,13 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
 
     def _validation_rows(self, X: Any, y: Any) -> Dataset:
         return self._check_data(X, y, None, reset=False)[0]
+
+    def _outputs(self, rows: Rows, engine: Engine) -> Array:
+        # A user who left the kernel to the search did not ask for a rough one, and still gets its slopes.
+        is_plain = is_auto(self.kernel) and not are_functionals(self.centers_)
+        if isinstance(rows, Functionals) and is_plain and rows.order == 1:
+            return first_order_functionals(self._model(), rows, engine)
+        return super()._outputs(rows, engine)
 
     def _predictions(self, rows: Rows, engine: Engine) -> Array:
         return self.loss_.predictions(self._evaluate(rows, engine))

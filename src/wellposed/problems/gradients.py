@@ -7,6 +7,7 @@ import numpy as np
 
 from wellposed.data.functionals import Functionals
 from wellposed.data.rows import Array, Rows, densify, slices
+from wellposed.data.stencils import stencils_of
 from wellposed.engines.base import Engine, KernelMatrix
 from wellposed.kernels import FormulaKernel, Kernel
 from wellposed.kernels.expressions import Atom, Expression
@@ -79,6 +80,19 @@ def input_gradients(model: Model, X: Rows, engine: Engine) -> Array:
             by_column = term.pull_back(densify(term.select_columns(points)), by_point)
             gradients[rows, :, term.column_index] += by_column
     return gradients
+
+
+def first_order_functionals(model: Model, X: Functionals, engine: Engine) -> Array:
+    """From values and `input_gradients`, which a rough kernel's fit has everywhere but on its kinks."""
+    F = np.zeros((len(X), len(model.intercept)))
+    for stencil in stencils_of(X):
+        values = model.predict(stencil.points, engine)
+        if stencil.word:
+            jets = np.hstack([values[:, None], input_gradients(model, stencil.points, engine).swapaxes(1, 2)])
+            F += stencil.jet_mixing @ jets.reshape(-1, F.shape[1])
+        else:
+            F += stencil.to_rows(values)
+    return F
 
 
 def _sum_over_centers(slopes: KernelMatrix, x: Array, anchors: Anchors, C: Array) -> Array:

@@ -54,9 +54,7 @@ def choose_for_functionals(
         kernel = guess.kernel
         if penalty is None and request.solver.needs_penalty:
             ridges = guess.ridge * (noise if guess.factors is None else guess.factors[X.blocks]) + LEAST_RIDGE
-            ridge = ridges[
-                X.are_values.argmax()
-            ]  # The penalty is that of the plain values, if there are any.
+            ridge = ridges[X.are_values.argmax()]  # The penalty is that of any plain values.
             noise, penalty = ridges / ridge, float(ridge * _typical(kernel, X) / len(X))
     assert isinstance(kernel, Kernel)
     penalty, scales = 0.0 if penalty is None else penalty, 1 / np.sqrt(block_sizes(kernel, X) * noise)
@@ -145,6 +143,6 @@ def _centers(
     if request.centers is None and count > _SPANNING_CENTERS:
         few = PivotedCholesky().select(points, wanted._replace(n_centers=_SPANNING_CENTERS))
         if few.shape[0] < _SPANNING_CENTERS:
-            # Derivatives magnify what little they miss, so more are added. Redundant ones cost next to nothing.
+            # Derivatives magnify what little they miss, so more are added. The basis drops any excess.
             return np.vstack([few, Uniform().select(points, wanted._replace(n_centers=2 * len(few)))])
     return (request.centers if isinstance(request.centers, Selector) else Uniform()).select(points, wanted)

@@ -11,13 +11,12 @@ from wellposed.data.functionals import Functionals
 from wellposed.data.rows import Array
 from wellposed.engines.base import Engine
 from wellposed.fitting.functionals import best_constant, intercept_shares
-from wellposed.kernels import FormulaKernel, Gaussian, Kernel, Matern, builtin
+from wellposed.kernels import Kernel, Matern
 from wellposed.parameters import named_rng
 from wellposed.selection.functionals.blocks import block_sizes, sample_rows, without_implied_rows
 from wellposed.selection.functionals.likelihood import LEAST_RIDGE, FunctionalSurface, Guess, Likelihood
+from wellposed.selection.functionals.starts import functional_starts, stretched
 from wellposed.selection.request import Request
-from wellposed.selection.scales import dot_kernels, feature_scales, scalings
-from wellposed.selection.starts import starting_kernels
 
 # The most rows and points of a sample: to compare starts, to refine the best, and with the kernel held still.
 _SMALL, _LARGE, _STILL = (220, 800), (1000, 2000), (1000, 16_000)
@@ -26,8 +25,6 @@ _FIRST_RIDGE, _MOST_RIDGE = 1e-3, 100.0
 _NOISY = 1e-6
 _FAR_MORE = 4  # Times the sample's rows.
 _NEARLY = 5.0  # In log likelihood.
-# The start that looks for fine detail has lengths that are shorter by this factor.
-_SHORTER = 0.2
 _APART = 1e-3  # With this factor on the lengths, different points are unrelated.
 _STRETCH, _MOST_STRETCHES = 1.4, 3
 
@@ -77,7 +74,7 @@ class FunctionalSearch:
         )
 
     def _refine(self, likelihood: Likelihood, best: Guess, evaluations: int) -> Guess:
-        """More rows may bring a few steep derivatives. Unless those can count as noise, all lengths shrink."""
+        """More rows may bring some steep derivatives. Unless those count as noise, all lengths shrink."""
         if self._has_blocks:
             trial = likelihood.improve(self._noisy(best), evaluations)
             if trial.cost + np.size(trial.factors) < likelihood.improve(best._replace(freedom=None), 1).cost:
@@ -96,7 +93,7 @@ class FunctionalSearch:
         return self.request.penalty is None and bool(self.data.X[:].blocks.any())
 
     def _noisy(self, guess: Guess) -> Guess:
-        """A start with some noise in all but plain values. Noise can fall from there, but not rise from nil."""
+        """A start with noise in all but plain values. A descent can lower noise, but not raise it from 0."""
         X = self.data.X[:]
         are_values = np.bincount(X.blocks, ~X.are_values) == 0
         noise = guess.ridge * (1.0 if guess.factors is None else guess.factors)
@@ -115,7 +112,7 @@ class FunctionalSearch:
         best, request = start, self.request.kernel
         for factor in (1 / _STRETCH, _STRETCH) if self.request.searches_kernel else ():
             for _ in range(_MOST_STRETCHES):
-                moved = _stretched(best.kernel, None if isinstance(request, str) else request, factor)
+                moved = stretched(best.kernel, None if isinstance(request, str) else request, factor)
                 if (trial := likelihood.improve(best._replace(kernel=moved), 6)).cost >= best.cost:
                     break
                 best = trial
@@ -128,7 +125,7 @@ class FunctionalSearch:
         added = FunctionalSurface(start, likelihood).size - FunctionalSurface(best, likelihood).size - 1
         if not 0 < added < likelihood.sample.n_rows / 3:
             return best
-        trial = self._best([likelihood.improve(start, 18)])
+        trial = self._best([likelihood.improve(start, 15)])
         return trial if trial.cost + added < best.cost else best
 
     def _best(self, guesses: list[Guess]) -> Guess:
@@ -140,21 +137,7 @@ class FunctionalSearch:
 
     @cached_property
     def _starts(self) -> list[Kernel]:
-        kernel, X = self.request.kernel, self.data.X[:]
-        if isinstance(kernel, Kernel) and not kernel.has_auto:
-            return [kernel]
-        points = X.points[:: 1 + len(X.points) // 4000]
-        spreads = feature_scales(points)
-        if isinstance(kernel, Kernel):
-            starts = starting_kernels(kernel, points, spreads, 1.0)
-            return [*starts, _stretched(starts[0], kernel, _SHORTER)]
-        if kernel in ("linear", "polynomial"):
-            return [*dot_kernels(kernel, points, spreads)]
-        # A feature that never varies can still have derivatives along it.
-        lengths = scalings(points, np.where(spreads > 0, spreads, spreads.max() or 1.0))
-        family = builtin.BY_NAME.get(kernel, Gaussian)()
-        family = Matern(nu=2.5) if kernel == "matern" and X.order else family
-        return [family.replace(length_scale=length) for length in [*lengths, _SHORTER * lengths[0]]]
+        return functional_starts(self.request.kernel, self.data)
 
     def _rows(self, limits: tuple[int, int]) -> Array:
         return sample_rows(self.data, *limits, self.request.seed)
@@ -180,7 +163,7 @@ class FunctionalSearch:
             self._targets[rows] / self._units,
             weights[rows] / weights.mean(),
         )
-        sample = without_implied_rows(sample, _stretched(self._starts[0], None, _APART))
+        sample = without_implied_rows(sample, stretched(self._starts[0], None, _APART))
         ridges = (LEAST_RIDGE / 10, _MOST_RIDGE)
         if request.penalty is not None:
             ridges = (max(float(np.mean(request.penalty)) * len(weights), ridges[0]),) * 2
@@ -197,17 +180,3 @@ class FunctionalSearch:
             fit_intercept=request.fit_intercept,
             is_absolute=request.penalty is not None,
         )
-
-
-def _stretched(kernel: Kernel, request: Kernel | None, factor: float) -> Kernel:
-    """The kernel with this factor on the lengths that are "auto" in `request`, or without one on all."""
-    asked = iter((request or kernel).leaves)
-
-    def stretch(leaf: Kernel) -> Kernel:
-        own = next(asked)
-        if not (isinstance(leaf, FormulaKernel) and isinstance(own, FormulaKernel)):
-            return leaf
-        lengths = np.asarray(leaf.length_scale) * np.where(own.auto_lengths | (request is None), factor, 1.0)
-        return leaf.replace(length_scale=lengths if lengths.ndim else float(lengths))
-
-    return kernel.map_leaves(stretch)
