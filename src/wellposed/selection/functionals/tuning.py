@@ -20,6 +20,8 @@ from wellposed.selection.request import Request
 
 # The most rows and points of a sample: to compare starts, to refine the best, and with the kernel held still.
 _SMALL, _LARGE, _STILL = (220, 800), (1000, 2000), (1000, 16_000)
+# With many rows at each point, a large fit is worth more rows in those, so that they hold enough points.
+_LEAST_POINTS, _MOST_ROWS = 90, 2400
 _FIRST_RIDGE, _MOST_RIDGE = 1e-3, 100.0
 # Above this ridge the data is noisy, and the blocks may differ in how noisy they are.
 _NOISY = 1e-6
@@ -76,8 +78,8 @@ class FunctionalSearch:
     def _refine(self, likelihood: Likelihood, best: Guess, evaluations: int) -> Guess:
         """More rows may bring some steep derivatives. Unless those count as noise, all lengths shrink."""
         if self._has_blocks:
-            trial = likelihood.improve(self._noisy(best), evaluations)
-            if trial.cost + np.size(trial.factors) < likelihood.improve(best._replace(freedom=None), 1).cost:
+            trial, added = likelihood.improve(self._noisy(best), evaluations), self.data.X[:].blocks.max()
+            if trial.cost + added < likelihood.improve(best._replace(freedom=None), 1).cost:
                 return trial
         return likelihood.improve(best, evaluations)
 
@@ -140,7 +142,10 @@ class FunctionalSearch:
         return functional_starts(self.request.kernel, self.data)
 
     def _rows(self, limits: tuple[int, int]) -> Array:
-        return sample_rows(self.data, *limits, self.request.seed)
+        (rows, points), n = limits, self.data.n_rows
+        if limits != _SMALL and n > _FAR_MORE * _MOST_ROWS:
+            rows = int(np.clip(_LEAST_POINTS * n / len(self.data.X[:].points), rows, _MOST_ROWS))
+        return sample_rows(self.data, rows, points, self.request.seed)
 
     @cached_property
     def _targets(self) -> Array:
