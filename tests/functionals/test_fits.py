@@ -9,7 +9,7 @@ from scipy.optimize import approx_fprime
 from sklearn.model_selection import cross_val_score
 
 import wellposed
-from examples import force_field, nonlinear_pde
+from examples import force_field, nonlinear_pde, surrogate
 from wellposed import KernelClassifier, KernelRegressor
 from wellposed.data.dataset import Dataset
 from wellposed.engines.cpu import CpuEngine
@@ -217,6 +217,11 @@ def test_many_equations_are_fitted_on_points_that_span_the_kernel():
     model = KernelRegressor(Gaussian(0.6), penalty=0).fit(stack(-laplacian(inside), edge), y)
     assert len(model.centers_) < 500
     assert rms(model.predict(square(99)) - wave(square(99))) < 1e-6
+
+
+def test_the_surrogate_of_the_example_finds_a_minimum():
+    X, _ = surrogate.minimize(seed=0, n_runs=15, use_gradients=True)
+    assert surrogate.branin(X)[0].min() < surrogate.LEAST + 0.01
 
 
 def test_saving_pickling_and_cross_validation(tmp_path):
