@@ -108,6 +108,15 @@ def test_derivatives_where_the_points_meet(gap):
         np.testing.assert_allclose(kernel(make(X), make(X + gap)).diagonal(), exact, rtol=1e-6)
 
 
+def test_a_far_point_and_a_symmetric_matrix_of_several_strips():
+    X = np.vstack([np.random.default_rng(0).normal(size=(149, 2)), [1e200, 0]])
+    rows = stack(X, laplacian(X))
+    K = CpuEngine().matrix(Gaussian(), rows, rows).dense()
+    np.testing.assert_allclose(K, Gaussian()(rows), atol=1e-12)
+    assert K[-1, -1] == pytest.approx(8)
+    assert not K[-1, :149].any()
+
+
 def test_integrals_match_the_error_function():
     nodes, weights = np.polynomial.legendre.leggauss(24)
     Z, halves = np.array([[0.3], [2.0]]), np.array([[0.5], [1.0], [2.0]])

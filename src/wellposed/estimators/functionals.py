@@ -52,7 +52,10 @@ def with_gradients(estimator: Any, data: Dataset, gradients: Any, *, flat: bool)
     G = densify(on_host(gradients))
     G = np.ma.filled(G.astype(float), np.nan) if np.ma.isMaskedArray(G) else np.asarray(G, dtype=float)
     n, t, d = data.n_rows, data.n_outputs, data.n_features
-    if G.shape != (expected := (n, d) if flat else (n, t, d)) and not (t == 1 and G.shape == (n, d)):
+    if G.shape != (expected := (n, d) if flat else (n, t, d)) and G.shape != (
+        n,
+        *(k for k in (t, d) if k > 1),
+    ):
         raise ValueError(
             f"gradients has shape {G.shape}, but must have {expected}: that of y, and then the features."
         )

@@ -29,6 +29,8 @@ CENTER_LEVEL: Key = (-1, "", "level")
 # The formula's many temporaries stay in the cache at this size.
 _STRIP_ENTRIES = 2**15
 _FEW_FEATURES = 8
+# Coordinates are cut here, so that their fourth powers stay finite. The formula is nil long before.
+_FARTHEST = 1e30
 
 
 class Bilinear(NamedTuple):
@@ -90,16 +92,11 @@ class Pairing:
     def statistic(self, key: Key) -> Bilinear:
         """A derivative of x · z, or of ‖x‖² + ‖z‖² − 2 x · z."""
         term, x, z = key
-        row, center, is_distance = (
-            self.jets[term],
-            self.centers.jets[term],
-            self.centers.anchors[term].is_distance,
-        )
-        left, right = (
-            (row[x] * (-2 if is_distance else 1), center[z]) if x in row and z in center else (None, None)
-        )
-        if not is_distance:
-            return Bilinear(left, right)
+        row, center = self.jets[term], self.centers.jets[term]
+        if not self.centers.anchors[term].is_distance:
+            return Bilinear(row[x], center[z]) if x in row and z in center else Bilinear()
+        row, center = (jet | {"": jet[""].clip(-_FARTHEST, _FARTHEST)} for jet in (row, center))
+        left, right = (-2 * row[x], center[z]) if x in row and z in center else (None, None)
         return Bilinear(left, right, None if z else _square(row, x), None if x else _square(center, z))
 
     def measure(self) -> list[Array]:

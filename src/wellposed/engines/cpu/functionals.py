@@ -20,6 +20,8 @@ from wellposed.kernels.statistics import as_matrix
 
 # Reading a larger K from memory is no faster than computing a product.
 _KEPT_BYTES = 2**26
+# The rows of a symmetric K that repay preparing the centres up to them.
+_STRIP_ROWS = 256
 # With more slots than this for a pair of points, NumPy's one evaluation beats a compiled one for each.
 _MOST_COMPILED_DEPTH = 4
 # The slots that one of the engine's matrices has, as rows and as centres.
@@ -53,6 +55,21 @@ class FunctionalMatrix(HostMatrix):
         for part in slices(len(block), 1 + CHUNK_ENTRIES // (1 + width)):
             block[part] = self._anchored.evaluate(X[part], self._between)
         return block
+
+    def fill(self, K: Array) -> Array:
+        if self.X is not self._Z:
+            return super().fill(K)
+
+        def copy(rows: slice) -> None:
+            """Up to the diagonal, which gives the columns above it too."""
+            left = FunctionalMatrix(
+                self._kernel, self.X, self._Z[: rows.stop], self._engine, self.threads, 0, self._compiles
+            )
+            K[rows, : rows.stop] = block = left.compute_block(rows)
+            K[: rows.start, rows] = block[:, : rows.start].T
+
+        self.threads.run(copy, slices(len(K), _STRIP_ROWS)[::-1])
+        return K
 
     def _between(self, rows: Stencil, centers: Stencil) -> Array:
         if not self._compiles or rows.depth * centers.depth > _MOST_COMPILED_DEPTH:
