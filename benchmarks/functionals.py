@@ -15,14 +15,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from scipy import linalg
 from scipy.stats import qmc
 
 from benchmarks import datasets
 from benchmarks.harness import Job, compare, main, named, rmse
 from examples import force_field, nonlinear_pde
 from wellposed import KernelRegressor
-from wellposed.engines.cpu import CpuEngine
 from wellposed.functionals import Equation, collocate, laplacian, stack, value
 from wellposed.kernels import Gaussian
 from wellposed.solvers import Falkon
@@ -166,19 +164,10 @@ def forces(_):
         return Job(default_fit, partial(score, "forces"))
 
     def cholesky():
-        """The default fit's own equations, with the matrix built by our engine and factorized by LAPACK."""
-        model, engine = default_fit(), CpuEngine()
-        engine.expect(len(y) ** 2)
-        scale = model.centers_.weights.data[0] / force_field.forces(R).weights.data[0]
-
-        def solve():
-            K = engine.matrix(model.kernel_, model.centers_, model.centers_).dense()
-            K.flat[:: len(K) + 1] += len(K) * model.penalty_
-            factor = linalg.cho_factor(K.T, lower=True, overwrite_a=True, check_finite=False)
-            model.dual_coef_ = linalg.cho_solve(factor, scale * y, check_finite=False)
-            return model
-
-        return Job(solve, partial(score, "dense"))
+        """The default fit's own equations. Here LAPACK factorizes them in tiles."""
+        tuned = default_fit()
+        dense = KernelRegressor(tuned.kernel_, penalty=tuned.penalty_, solver="direct")
+        return Job(lambda: dense.fit(force_field.forces(R), y), partial(score, "dense"))
 
     features = force_field.describe(R)[0]
     energies = Job(
