@@ -11,7 +11,7 @@ from wellposed.data.rows import Array
 from wellposed.engines.base import Engine
 from wellposed.engines.neighborhoods import formula_width, has_neighborhoods, tree_width
 from wellposed.fitting.least_squares import pose
-from wellposed.kernels import Kernel, Matern
+from wellposed.kernels import Gaussian, Kernel, Matern
 from wellposed.problems.features import FeatureMap
 from wellposed.problems.model import Model
 from wellposed.selection import sizes
@@ -61,6 +61,8 @@ class EveryRow:
         assert isinstance(kernel, Kernel)
         if not (self._is_allowed and self._may_afford(kernel, seconds)):
             return count
+        if self.request.searches_kernel and type(kernel) is Gaussian and self.data.n_features > _MAP_FEATURES:
+            return count  # Its inverse is far from sparse, so the exact fit takes over a hundred products.
         ridge = float(np.min(np.asarray(decided.penalty))) * self.n_rows
         suffices = count < self.count or self._suffices(kernel, ridge, count)
         exact, has_tree = self._rough_seconds(kernel), tree_width(kernel, self.data.X)
@@ -70,7 +72,8 @@ class EveryRow:
         ):
             count //= 2
         most = _AS_FAST * self._nystrom_seconds(kernel, count) if suffices else self._longest_wait(kernel)
-        if not has_tree and exact <= min(seconds, most):
+        # Beyond a map's few features, a smooth kernel may take ten times as many products.
+        if (not has_tree or self.data.n_features > _MAP_FEATURES) and exact <= min(seconds, most):
             exact = self._probed_seconds(kernel, decided)
         return self.n_rows if exact <= min(seconds, most) else count
 
