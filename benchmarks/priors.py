@@ -128,7 +128,7 @@ ANISOTROPIC = {"prior": TotalVariation(SHAPE, isotropic=False)}
 PEERS = {
     "satellite, sparsity": ("satellite", {"prior": Sparsity()}, fista, 1e-3),
     "satellite, f ≥ 0": ("satellite", {"bounds": POSITIVE}, positive_fista, 1e-5),
-    "satellite, anisotropic TV": ("satellite", ANISOTROPIC, partial(split_bregman, coupling=5e-3), 1.2e-4),
+    "satellite, anisotropic TV": ("satellite", ANISOTROPIC, partial(split_bregman, coupling=5e-3), 2.4e-4),
     "satellite, TV, f ≥ 0": ("satellite", ISOTROPIC, partial(primal_dual, step=150, n_iter=400), 1e-5),
     "phantom, anisotropic TV": ("phantom", ANISOTROPIC, partial(split_bregman, coupling=1e-2), 4.0),
     "phantom, TV, f ≥ 0": ("phantom", ISOTROPIC, partial(primal_dual, step=25), 4.0),
