@@ -24,7 +24,7 @@ from wellposed.solvers.probe import Probe
 # Blocks of M × t numbers that an iterative solve holds at once.
 _WORKING_VECTORS = 16
 # The sparse inverse factors that are compared. Each is within this many bytes in all, or else for each row.
-_RANKS, _NEIGHBORS = (0, 64, 256, 512, 1024), (24, 32, 48)
+_RANKS, _NEIGHBORS = (0, 64, 256, 512, 1024), (16, 32, 48)
 _FACTOR_BYTES, _FACTOR_ROW_BYTES = 2**30, 1300
 # A solve of fewer operations than this does not repay a probe.
 _FLOPS_WORTH_A_PROBE = 5e10
