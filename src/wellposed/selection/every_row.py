@@ -9,6 +9,7 @@ from scipy import sparse
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array
 from wellposed.engines.base import Engine
+from wellposed.engines.cpu.threads import blas_threads
 from wellposed.engines.neighborhoods import formula_width, has_neighborhoods, tree_width
 from wellposed.fitting.least_squares import pose
 from wellposed.kernels import Gaussian, Kernel, Matern
@@ -129,6 +130,7 @@ class EveryRow:
         factor = self.n_rows * _FACTOR_ROW_FLOPS * self.engine.host.flop_seconds(np.float64)
         return (factor + _PRODUCTS * product) * sizes.slowness()
 
+    @blas_threads(1)
     def _probed_seconds(self, kernel: Kernel, decided: Request) -> float:
         plan = decided.plan(kernel, np.asarray(decided.penalty), None)
         problem = pose(plan, self.data, self.engine).with_resolvable_penalty().in_fastest_precision()

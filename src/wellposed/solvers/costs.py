@@ -24,10 +24,12 @@ from wellposed.solvers.probe import Probe
 # Blocks of M × t numbers that an iterative solve holds at once.
 _WORKING_VECTORS = 16
 # The sparse inverse factors that are compared. Each is within this many bytes in all, or else for each row.
-_RANKS, _NEIGHBORS = (0, 64, 256, 512, 1024), (16, 32, 48)
+_RANKS, _NEIGHBORS = (0, 64, 256, 512, 1024), (16, 32, 48, 72)
 _FACTOR_BYTES, _FACTOR_ROW_BYTES = 2**30, 1300
 # A solve of fewer operations than this does not repay a probe.
 _FLOPS_WORTH_A_PROBE = 5e10
+# Where a factor is expected to gain less than this over landmarks, the kernel is smooth and it often loses.
+_CLEAR_GAIN = 1.3
 
 
 class Sizes(NamedTuple):
@@ -196,13 +198,14 @@ class _ExactCosts(Costs):
             return best
         self._probe = Probe(self.problem)
         best = Sizes(0, neighbors) if neighbors else min(landmarks, key=self.falkon)
+        least = self.falkon(best) / (1.0 if neighbors else _CLEAR_GAIN)
         room = (self.engine.host.memory - vector_bytes(self.n, self.data)) / 2
         room = min(room, max(_FACTOR_BYTES, _FACTOR_ROW_BYTES * self.n))
         for sizes in [Sizes(rank, m) for rank in _RANKS for m in ([neighbors] if neighbors else _NEIGHBORS)]:
             # Probing takes time too, so sizes that would lose even with few iterations are passed over.
-            may_win = self._factor(sizes, 0.75 * self.digits) < min(rival, self.falkon(best))
-            if may_win and factor_bytes(self.n, sizes) <= room:
-                best = min(best, sizes, key=self.falkon)
+            may_win = self._factor(sizes, 0.75 * self.digits) < min(rival, least)
+            if may_win and factor_bytes(self.n, sizes) <= room and self.falkon(sizes) < least:
+                best, least = sizes, self.falkon(sizes)
         return best
 
     def falkon(self, sizes: Sizes) -> float:

@@ -27,6 +27,8 @@ _NEGLIGIBLE_SECONDS = 0.05
 _FIRST_FLOOR = 0.55
 # Dividing by that eigenvalue gives a bound, and so does the estimate of rounding. Both are a little high.
 _FLOOR_GAIN, _ROUNDING_GAIN = 1.1, 0.85
+# With a sparse factor a restart costs few iterations, so float32 may err by this many more times as much.
+_FACTOR_SLACK = 4
 
 
 @dataclass
@@ -151,7 +153,10 @@ class Fastest(Falkon):
 
 
 def _sized(costs: Costs, sizes: Sizes) -> tuple[Falkon, LearningProblem]:
-    return Falkon(*sizes), costs.problem.replace(reserved_bytes=costs.held_bytes(sizes))
+    problem = costs.problem
+    if sizes.neighbors and problem.precision is np.float64 and not problem.policy.insists_on_float32:
+        problem = problem.in_fastest_precision(ignored=_FACTOR_SLACK * problem.penalty.min())
+    return Falkon(*sizes), problem.replace(reserved_bytes=costs.held_bytes(sizes))
 
 
 def _rounding_errors(problem: Problem, cg: Krylov, precondition: LinearMap) -> Array:

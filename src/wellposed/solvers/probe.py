@@ -19,7 +19,7 @@ _LANDMARKS = 1024
 _MANY_NEIGHBORS = 112
 # The iterations are a · (1 + b · shortfall)ᵖ. Without the noise, much of the shortfall lies below it.
 _POWER_LAW, _POWER_LAW_WITHOUT_NOISE = (0.75, 125, 0.72), (0.5, 125, 0.42)
-_BROAD_MODES_POWER = 0.15
+_ROWS_POWER, _RANK_POWER = 0.45, 0.13
 
 
 class Probe:
@@ -53,8 +53,8 @@ class Probe:
             np.log(self._variances(rank, count) / self._variances(rank, _MANY_NEIGHBORS)).mean()
         )
         a, b, power = _POWER_LAW_WITHOUT_NOISE if self._separates and not rank else _POWER_LAW
-        if not self._has_tree:  # In a random order, broad modes that the low-rank part leaves cost more.
-            a *= (len(self._X) / (rank + 32) / 100) ** _BROAD_MODES_POWER
+        if not self._has_tree:  # Broad modes, which no row's neighbours show, grow with the rows.
+            a *= (len(self._X) / 5000) ** _ROWS_POWER / (1 + rank / 32) ** _RANK_POWER
         return a * (1 + b * max(shortfall, 0.0) / (1 - count / _MANY_NEIGHBORS)) ** power
 
     @cached_property
