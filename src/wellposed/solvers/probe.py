@@ -1,6 +1,6 @@
 """How many iterations each preconditioner of the exact problem needs, as judged from a few rows.
 
-The constants are fitted to the cases of `python -m benchmarks.maps preconditioners`.
+`python -m benchmarks.maps preconditioners` prints its estimates beside the true counts.
 """
 
 import math
