@@ -40,6 +40,9 @@ _LEAST_SAMPLE, _MOST_SAMPLE = 10_000, 2**18
 _RESOLVED_ROWS = 3
 # With a time budget, the descent may take this many times as many steps, in this share of the search's time.
 _BUDGET_EFFORT, _DESCENT_SHARE = 3.0, 0.7
+# Labels are level over whole regions, which the likelihood takes for a lack of noise. The ridge is kept above
+# this while it is the criterion, and is then chosen by leave-one-out errors.
+_LEAST_LABEL_RIDGE = 0.1
 _LEAST_FIRST_RIDGE = 0.01
 _DOT_FAMILIES = ("linear", "polynomial")
 
@@ -122,7 +125,10 @@ class Search:
         steps = MixtureDescent(columns, descent.density, self.sample.rng, self._host.threads)
         now, effort = time.monotonic(), 1.0 if self.deadline == math.inf else _BUDGET_EFFORT
         deadline = now + _DESCENT_SHARE * (self.deadline - now)
-        return Learner(str(request.kernel), steps, descent.ridges, effort, deadline, self._say).run()
+        ridges = descent.ridges
+        if request.classifies and self.sample.is_small and self.given_ridge is None:
+            ridges = max(ridges[0], _LEAST_LABEL_RIDGE), ridges[1]
+        return Learner(str(request.kernel), steps, ridges, effort, deadline, self._say).run()
 
     @cached_property
     def _host(self) -> CpuEngine:
