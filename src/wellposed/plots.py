@@ -24,7 +24,7 @@ def path(fitted: Any, ax: Axes | None = None) -> Axes:
     ax = _axes(ax, tried.parameter, "mean squared error")
     for label, errors in (("training", tried.training_error), ("validation", tried.validation_error)):
         if len(errors):
-            ax.plot(tried.values, errors, label=label)
+            ax.plot(tried.values, errors, label=label, marker="o" if len(errors) == 1 else None)
             if np.any(errors < 0):  # A user's own score.
                 ax.set(yscale="linear", ylabel="error")
     ax.axvline(chosen, color="grey", linestyle=":", label="chosen")

@@ -190,3 +190,11 @@ def test_no_centre_is_held_out_beside_a_tiny_penalty(seed):
     options = {"penalty": 1e-11, "centers": 16, "solver": "iterated_tikhonov", "random_state": seed}
     model = fit(X[:40], y[:40], kernel=Gaussian(0.3), **options)
     assert abs(model.predict(X[:40])).max() < 3
+
+
+def test_a_penalty_learned_with_the_kernel_is_on_the_path():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1200, 2))
+    model = KernelRegressor(random_state=0).fit(X, np.sin(X[:, 0]) + 0.3 * rng.normal(size=1200))
+    path = model.result_.path
+    assert path.values[path.validation_error.argmin()] == pytest.approx(model.penalty_)

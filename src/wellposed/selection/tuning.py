@@ -83,7 +83,8 @@ def tune(
     loss = request.loss.with_widths(held_out, predictions)
     units = loss.penalty_unit(sample.rows) / rows
     trial = HeldOut(held_out, predictions, ridges, variances, rows)
-    findings = Findings(_path(score, validator, float(units.mean())), final.error, trial)
+    path = _path(score, validator, float(units.mean())) if request.penalty is None else None
+    findings = Findings(path, final.error, trial)
     return _decided(request, score.candidate.kernel, loss, ridges * units), findings
 
 
@@ -115,9 +116,7 @@ def _ridge_places(search: Search, validator: Validator, score: Score) -> Array:
     return np.full(n_outputs, score.chosen)
 
 
-def _path(score: Score, validator: Validator, penalty_per_ridge: float) -> Path | None:
-    if len(score.ridges) == 1:
-        return None
+def _path(score: Score, validator: Validator, penalty_per_ridge: float) -> Path:
     held_out, loss = validator.trials.held_out, validator.loss
     errors = [loss.errors(values, held_out.targets()).mean(axis=1) for values in score.outcome.predictions]
     training_error = score.outcome.training_error if loss.quadratic else np.empty(0)
