@@ -16,6 +16,7 @@ from wellposed.selection.request import ALL_ROWS, Request
 from wellposed.selection.unsupervised import scaled_kernel
 
 _MOST_EXACT_ROWS = 20_000
+_ROUNDING = 1e-9  # Of a component's variance, as a share of k(x, x).
 
 
 @with_shared_text
@@ -80,7 +81,7 @@ class KernelPCA(DeferringEstimator, Embedding):
         if running is None and self.__sklearn_is_fitted__():  # An exact fit has all its rows as centres.
             running = RunningSummary.start(request, Dataset.unlabeled(self.centers_), engine)
         learn = RunningSummary.start if running is None else running.with_rows
-        self._decompose(learn(request, data, engine), engine)
+        self._decompose(learn(request, data, engine, _ROUNDING), engine)
 
     def _decompose(self, running: RunningSummary, engine: Engine) -> None:
         components = projected_components(running.summary, running.features(engine), self.n_components)

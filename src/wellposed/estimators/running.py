@@ -35,14 +35,18 @@ class RunningSummary:
     first_error: float = 0.0  # The mean projection error when the centres were chosen.
 
     @classmethod
-    def start(cls, request: Request, data: Dataset, engine: Engine) -> "RunningSummary":
+    def start(
+        cls, request: Request, data: Dataset, engine: Engine, rounding: float = 0.0
+    ) -> "RunningSummary":
+        """`rounding` is the error that the covariance may have, as a share of k(x, x)."""
         sample = Reservoir.of(data, _sample_size(request), named_rng(request.seed, "sample"))
-        running = cls._of(_choose(request, sample.dataset(), engine), data, sample)
+        running = cls._of(_choose(request, sample.dataset(), engine), data, sample, rounding)
         return dataclasses.replace(running, first_error=running.error)
 
     @classmethod
-    def _of(cls, features: FeatureMap, data: Dataset, sample: Reservoir) -> "RunningSummary":
-        summary, diagonal = Summary.of(data, features.basis, True), _diagonal(features.kernel, sample)
+    def _of(cls, features: FeatureMap, data: Dataset, sample: Reservoir, rounding: float) -> "RunningSummary":
+        diagonal = _diagonal(features.kernel, sample)
+        summary = Summary.of(data, features.basis, True, rounding * diagonal / _weight(sample))
         return cls(features.kernel, features.centers, summary, sample, data.n_rows, diagonal)
 
     def features(self, engine: Engine) -> FeatureMap:
@@ -53,11 +57,13 @@ class RunningSummary:
         """The mean squared distance of the rows from the span of the centres."""
         return self.summary.projection_error(self.diagonal / self.summary.weight)
 
-    def with_rows(self, request: Request, data: Dataset, engine: Engine) -> "RunningSummary":
+    def with_rows(
+        self, request: Request, data: Dataset, engine: Engine, rounding: float = 0.0
+    ) -> "RunningSummary":
         """One more batch. If the rows have left the centres behind, what is "auto" is chosen again."""
         features, size = self.features(engine), _sample_size(request)
         batch = Reservoir.of(data, size, named_rng(request.seed, f"sample after {self.n_rows}"))
-        joined = self.joined(self._of(features, data, batch), size, engine)
+        joined = self.joined(self._of(features, data, batch, rounding), size, engine)
         negligible = _NEGLIGIBLE * joined.diagonal / joined.summary.weight
         if request.given_points is not None or joined.error <= 2 * self.first_error + negligible:
             return joined

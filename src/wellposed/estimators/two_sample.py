@@ -19,6 +19,7 @@ from wellposed.selection.unsupervised import chosen_centers, scaled_kernel
 _CENTERS, _PERMUTATIONS = 256, 999
 # With this many rows in each sample, their mean features are near enough to Gaussian.
 _ASYMPTOTIC_ROWS = 1000
+_ROUNDING = 1e-9  # Of the features' covariance, as a share of k(x, x).
 
 
 class MMDResult(NamedTuple):
@@ -46,7 +47,8 @@ def mmd_test(A: Any, B: Any, kernel: Any = "auto", centers: Any = "auto", **opti
             squares = _permuted(features, data, n_first, named_rng(request.seed, "permutations"))
             square, pvalue = squares[0], np.mean(squares >= (1 - 1e-9) * squares[0] - floor)
         else:
-            summary, factor = Summary.of(data, features.basis, True), n**2 / (n_first * (n - n_first))
+            summary = Summary.of(data, features.basis, True, _ROUNDING * features.basis.pivots.max())
+            factor = n**2 / (n_first * (n - n_first))
             square = np.sum((factor * summary.cross) ** 2)
             variances = linalg.eigvalsh(summary.covariance).clip(floor) * factor / (n - 1)
             pvalue = chi_square_tail(variances, square)
