@@ -1,13 +1,14 @@
 """Explicit features whose dot products approximate a kernel."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Rows, slices
 from wellposed.engines.base import Engine, Precision
+from wellposed.engines.cpu import lapack
 from wellposed.engines.cpu.threads import Threads, thread_count
 from wellposed.estimators.docstrings import with_shared_text
 from wellposed.estimators.unsupervised import Embedding
@@ -19,7 +20,7 @@ from wellposed.problems.model import Model
 from wellposed.selection.request import Request
 from wellposed.selection.unsupervised import chosen_centers, scaled_kernel
 
-_SAMPLE_ROWS, _PROBE_ROWS = 20_000, 64
+_SAMPLE_ROWS, _PROBE_ROWS, _BLOCK_ROWS = 20_000, 64, 1024
 # Float32 arithmetic may move a row's features by this share of their norm.
 _FLOAT32_ERROR = 1e-3
 
@@ -101,11 +102,11 @@ class KernelFeatures(Embedding):
 
     def _whiten(self, rows: Rows, precision: Precision, engine: Engine, features: Array) -> Array:
         """Fill `features` with K T⁻¹. T⁻¹ is a triangle, which halves the work of the product."""
-        inverse = np.asfortranarray(self.dual_coef_, precision)
-        multiply = blas.get_blas_funcs("trmm", [inverse])
-        for part in slices(len(features), 2048):
+        lower, threads = np.asfortranarray(self.dual_coef_.T, precision), Threads(thread_count(self.n_jobs))
+        for part in slices(len(features), _BLOCK_ROWS * threads.count):
             K = engine.matrix(self.kernel_, rows[part], self.centers_, precision).dense()
-            features[part] = multiply(1.0, inverse, K.T, trans_a=True, overwrite_b=True).T
+            K = np.ascontiguousarray(K, precision)
+            threads.run(partial(_fill, features[part], lower, K), threads.split(len(K), _BLOCK_ROWS))
         return features
 
     def _suits_float32(self, rows: Rows, engine: Engine) -> bool:
@@ -124,6 +125,11 @@ class KernelFeatures(Embedding):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _fill(features: Array, lower: Array, K: Array, rows: slice) -> None:
+    lapack.trmm(lower, K[rows].T)
+    features[rows] = K[rows]
 
 
 def _check_room(what: str, size: int, engine: Engine) -> None:

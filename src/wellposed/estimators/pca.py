@@ -72,9 +72,9 @@ class KernelPCA(DeferringEstimator, Embedding):
             return self._add_rows(request, data, engine)
         kernel, X, rng = scaled_kernel(request, data), data.X[:], named_rng(request.seed, "lanczos")
         X = X.astype(np.result_type(X.dtype, np.float32))
-        return self._store_eigenfunctions(
-            *exact_components(kernel, X, self.n_components, engine, rng), engine
-        )
+        eigenvalues, model = exact_components(kernel, X, self.n_components, engine, rng)
+        # Each component's values at the rows are a positive multiple of its coefficients.
+        return self._store_eigenfunctions(eigenvalues, model, engine, model.coefficients)
 
     def _add_rows(self, request: Request, data: Dataset, engine: Engine) -> None:
         running = getattr(self, "running_", None)

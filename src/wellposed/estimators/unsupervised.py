@@ -87,9 +87,12 @@ class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UnsupervisedE
         self.kernel_, self.centers_ = model.kernel, model.centers
         self.dual_coef_, self.intercept_ = model.coefficients, model.intercept
 
-    def _store_eigenfunctions(self, eigenvalues: Array, model: Model, engine: Engine) -> None:
-        """An eigenfunction has either sign. Its largest value at some of the centres is made positive."""
-        values = model.predict(model.centers[:: 1 + model.centers.shape[0] // 256], engine)
+    def _store_eigenfunctions(
+        self, eigenvalues: Array, model: Model, engine: Engine, values: Array | None = None
+    ) -> None:
+        """An eigenfunction has either sign. Its largest value at the centres is made positive."""
+        if values is None:
+            values = model.predict(model.centers[:: 1 + model.centers.shape[0] // 256], engine)
         signs = np.where(values.max(axis=0) < -values.min(axis=0), -1.0, 1.0)
         self._store(Model(model.kernel, model.centers, model.coefficients * signs, model.intercept * signs))
         self.eigenvalues_ = eigenvalues

@@ -7,6 +7,7 @@ import numpy as np
 from wellposed.data.rows import Array, Points
 from wellposed.engines.base import Engine, KernelMatrix, Precision
 from wellposed.engines.cpu.symmetric import largest
+from wellposed.engines.cpu.threads import blas_threads
 from wellposed.kernels import Kernel
 from wellposed.memory import NotEnoughMemory, format_size
 from wellposed.problems.features import FeatureMap
@@ -39,9 +40,10 @@ def exact_components(
         if dense:
             values, vectors = largest(_centered(_centered(K.dense()).T), count)
         else:
-            values, vectors = largest_eigenpairs(
-                partial(_centered_product, K), n, count, _TOL[precision], noise / 16, rng
-            )
+            with blas_threads(1):  # Its threads would spin through the engine's products.
+                values, vectors = largest_eigenpairs(
+                    partial(_centered_product, K), n, count, _TOL[precision], noise / 16, rng
+                )
         if values[-1] > 1e3 * noise:
             break
     values = np.where(values > 8 * noise, values, 0.0)
