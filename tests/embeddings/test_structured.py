@@ -112,6 +112,8 @@ def test_bad_input_is_named():
         StructuredPredictor("kendall").fit(X, RANKS[:200, 0])
     with pytest.raises(ValueError, match="must give the loss of each candidate"):
         StructuredPredictor(lambda A, B: np.abs(A - B)).fit(X, RANKS[:200, 0])
+    with pytest.raises(MemoryError, match="4,950 coordinates of 200 outputs"):
+        StructuredPredictor(max_memory="10MB").fit(X, rng.random((200, 100)).argsort(axis=1))
     with pytest.raises(ValueError, match="loss must be"):
         StructuredPredictor("f2").fit(X, SETS[:200])
     with pytest.raises(ValueError, match=r"candidates has shape \(32, 4\)"):

@@ -53,6 +53,14 @@ def test_regression_follows_the_clusters(loss):
     assert 0.25 < np.std((mean - truth) / std) < 2
 
 
+def test_groups_weights_and_a_named_kernel_are_respected():
+    weights, groups = np.r_[0, np.ones(15)], np.arange(16) // 2
+    model = KernelClassifier("gaussian", penalty=1e-3, random_state=0)
+    model.fit(X[:16], np.r_[1 - y[0], y[1:16]], weights, groups, unlabeled=X)
+    assert model.score(NEW, NEW_LABELS) > 0.95
+    assert {type(leaf).__name__ for leaf in model.kernel_.leaves} <= {"Gaussian", "Constant"}
+
+
 def test_rows_that_say_nothing_leave_the_model_as_it_was():
     rows = np.random.default_rng(0).standard_normal((900, 10))
     labels = rows[:100, 0] > 0

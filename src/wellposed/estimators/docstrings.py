@@ -73,6 +73,8 @@ result_ : Result
     How the solve ended. Its `path` has the errors along the iterations, or else the penalties tried.
 n_iter_ : int
     The iterations taken.
+graph_share_ : float
+    After a fit with `unlabeled`, how much of the model comes from their graph: from 0 to 1.
 feature_importances_ : array of shape (n_features,)
     Computed from the gradients when it is read."""
 

@@ -12,13 +12,12 @@ from wellposed.engines.cpu import lapack
 from wellposed.engines.cpu.threads import Threads, thread_count
 from wellposed.estimators.docstrings import with_shared_text
 from wellposed.estimators.unsupervised import Embedding
-from wellposed.memory import NotEnoughMemory, format_size
 from wellposed.parameters import check_choice, named_rng
 from wellposed.problems.features import FeatureMap
 from wellposed.problems.fourier import FourierMap
 from wellposed.problems.model import Model
 from wellposed.selection.request import Request
-from wellposed.selection.unsupervised import chosen_centers, scaled_kernel
+from wellposed.selection.unsupervised import check_room, chosen_centers, scaled_kernel
 
 _SAMPLE_ROWS, _PROBE_ROWS, _BLOCK_ROWS = 20_000, 64, 1024
 # Float32 arithmetic may move a row's features by this share of their norm.
@@ -81,7 +80,7 @@ class KernelFeatures(Embedding):
             self._store(Model(kernel, features.basis.centers, inverse, np.zeros(features.size)))
             return
         if self.method == "random":
-            _check_room(f"{count:,} random features", 16 * count * data.n_features, engine)
+            check_room(f"{count:,} random features", 16 * count * data.n_features, engine)
             self.fourier_ = FourierMap.random(kernel, data.sample(256, rng).X[:], count, rng)
         else:
             size = min(_SAMPLE_ROWS, 2**22 // data.n_features + 1)
@@ -91,7 +90,7 @@ class KernelFeatures(Embedding):
     def _transform(self, rows: Rows, engine: Engine) -> Array:
         n_rows, dtype = rows.shape[0], np.float32 if rows[:1].dtype == np.float32 else np.float64
         size = n_rows * self._n_features_out * np.dtype(dtype).itemsize
-        _check_room(f"The features of {n_rows:,} rows", size, engine)
+        check_room(f"The features of {n_rows:,} rows", size, engine)
         if hasattr(self, "fourier_"):
             return self.fourier_.transform(rows, dtype, Threads(thread_count(self.n_jobs)))
         with engine.limits():
@@ -130,11 +129,3 @@ class KernelFeatures(Embedding):
 def _fill(features: Array, lower: Array, K: Array, rows: slice) -> None:
     lapack.trmm(lower, K[rows].T)
     features[rows] = K[rows]
-
-
-def _check_room(what: str, size: int, engine: Engine) -> None:
-    if not engine.host.holds(size):
-        raise NotEnoughMemory(
-            f"{what} need {format_size(size)} of {engine.host.memory_name}, "
-            f"but {format_size(engine.host.memory)} is available."
-        )

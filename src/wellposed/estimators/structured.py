@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from wellposed.data.dataset import Dataset
 from wellposed.data.rows import Array, Mapped, Rows, densify, slices
+from wellposed.engines import select_engine
 from wellposed.engines.base import Engine
 from wellposed.estimators.base import Estimator
 from wellposed.estimators.docstrings import with_shared_text
@@ -22,6 +23,7 @@ from wellposed.estimators.remote import in_host_memory
 from wellposed.outputs import Code, code_for
 from wellposed.parameters import is_auto, named_rng
 from wellposed.selection.request import Request
+from wellposed.selection.unsupervised import check_room
 from wellposed.selection.validation import is_index_pairs, refuse_missing
 
 _TUNED_COORDINATES = 64
@@ -93,6 +95,10 @@ class StructuredPredictor(MultiOutputMixin, Estimator):
         regressor.random_state, rng = seed, named_rng(seed, "outputs")
         totals = np.bincount(places, None if weights is None else weights[:]).clip(1e-300)
         code = code_for(self.loss, distinct, totals, rng)
+        width, engine = code.encode(distinct[:1]).size, select_engine("cpu", max_memory=self.max_memory)
+        check_room(
+            f"The {width:,} coordinates of {len(distinct):,} outputs", 24 * width * len(distinct), engine
+        )
         targets = code.encode(distinct)
         data = Dataset(X, Mapped(targets.__getitem__, places), weights)
         _fit_under_loss(regressor, data, code, _principal_axes(targets, totals, rng), groups)

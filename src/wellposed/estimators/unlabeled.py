@@ -20,13 +20,14 @@ from wellposed.fitting import Plan, fit
 from wellposed.kernels import Categorical, Kernel, Laplacian, Product
 from wellposed.kernels.forms import Form
 from wellposed.losses.logistic import class_scores
-from wellposed.parameters import named_rng, on_host
+from wellposed.parameters import is_auto, is_count, named_rng, on_host
 from wellposed.problems.graph import graph_features
 from wellposed.selection.blending import Blend, choose_blend, deal_folds
 from wellposed.selection.planning import Choice
 from wellposed.selection.request import ALL_ROWS, Request
 from wellposed.selection.tuning import Findings
 from wellposed.selection.unsupervised import chosen_centers, scaled_kernel
+from wellposed.selection.validation import is_index_pairs
 from wellposed.uncertainty.error_bars import HeldOut
 
 _GRAPH_ROWS = 16_000  # At most half of them are labelled.
@@ -69,42 +70,51 @@ def _add_graph(estimator: Any, data: Dataset, unlabeled: Rows, flat: bool, y: An
     labeled, others = data.take(numbers), Dataset.unlabeled(unlabeled).sample(_GRAPH_ROWS - len(numbers), rng)
     X = stacked(labeled.X, others.X[:])
     engine = fitting_engine(estimator, X, request.kernel, _ADDED_CENTERS)
+    groups = None if groups is None else np.asarray(groups)[numbers]
+    classes = class_scores(labeled.targets()).argmax(axis=1) if classifies else None
 
     def supervised(fold: Array) -> Array:
-        twin = estimator._twin(request.seed, estimator.centers)
-        twin.verbose = False
-        if data.n_rows > _MANY_LABELS or estimator.time_budget is not None:
-            twin.kernel = estimator.kernel_
-            twin.penalty = twin.penalty if request.regularizes_by_stopping else estimator.penalty_
-        twin._fit(data.without(numbers[fold]), flat=flat, y=y, groups=groups)
-        return twin._outputs(labeled.X[fold], engine)
+        return _refit(estimator, request, data, numbers, fold, groups)._outputs(labeled.X[fold], engine)
 
     with engine.limits():
         geometry, n_groups = _geometry(request, X), max(2, data.n_outputs * classifies)
-        count = max(_GRAPH_FEATURES, min(4 * n_groups, 2048))
-        centers, threads = (
-            X[_some(np.arange(X.shape[0]), count, rng)],
+        count, threads = (
+            max(_GRAPH_FEATURES, min(4 * n_groups, 2048)),
             Threads(thread_count(estimator.n_jobs)),
         )
+        centers = X[_some(np.arange(X.shape[0]), count, rng)]
         features, has_shape = graph_features(geometry, X, centers, n_groups, engine, threads)
-        classes = class_scores(labeled.targets()).argmax(axis=1) if classifies else None
-        folds = deal_folds(
-            len(numbers), classes, None if groups is None else np.asarray(groups)[numbers], rng
-        )
         on_graph = dataclasses.replace(labeled, X=features[: len(numbers)])
+        folds = deal_folds(len(numbers), classes, groups, rng)
         options = {"has_shape": has_shape, "classifies": classifies, "fit_intercept": request.fit_intercept}
         with blas_threads(1):
             blend = choose_blend(on_graph, folds, supervised, estimator.loss_, engine, **options)
         estimator.graph_share_ = blend.share
-        if blend.share:
-            rows = _some(np.arange(X.shape[0]), _IMITATED_ROWS, rng)
-            f, g = estimator._outputs(X[rows], engine), blend.graph.predict(features[rows], engine)
-            kernels = [estimator.kernel_, *[geometry] * isinstance(request.kernel, str)]
-            count = min(len(estimator.dual_coef_) + _ADDED_CENTERS, _MOST_CENTERS)
-            plan = _imitation(
-                request, kernels, pool := Dataset(X[rows], f + blend.share * (g - f)), count, engine
-            )
-            _adopt(estimator, plan, pool, labeled, blend, engine)
+        if not blend.share:
+            return
+        rows = _some(np.arange(X.shape[0]), _IMITATED_ROWS, rng)
+        f, g = estimator._outputs(X[rows], engine), blend.graph.predict(features[rows], engine)
+        pool = Dataset(X[rows], f + blend.share * (g - f))
+        kernels = [estimator.kernel_, *_other_kernels(request, geometry, X)]
+        count = min(len(estimator.dual_coef_) + _ADDED_CENTERS, _MOST_CENTERS)
+        _adopt(estimator, _imitation(request, kernels, pool, count, engine), pool, labeled, blend, engine)
+
+
+def _refit(estimator: Any, request: Request, data: Dataset, numbers: Array, fold: Array, groups: Any) -> Any:
+    """The usual model without the rows `numbers[fold]`. `groups` has an entry for each of `numbers`."""
+    twin, flat = estimator._twin(request.seed, estimator.centers), estimator.dual_coef_.ndim == 1
+    twin.verbose = False
+    if hasattr(twin.validation, "split") or is_index_pairs(twin.validation) or is_count(twin.validation):
+        twin.validation = "auto"  # It was meant for all the rows.
+    if data.n_rows > _MANY_LABELS or estimator.time_budget is not None:
+        twin.kernel = estimator.kernel_
+        twin.penalty = twin.penalty if request.regularizes_by_stopping else estimator.penalty_
+        twin._fit(data.without(numbers[fold]), flat=flat)
+    else:
+        groups = None if groups is None else np.delete(groups, fold)
+        groups = groups if len(np.unique(groups)) > 1 else None
+        twin._fit(data.take(np.delete(numbers, fold)), flat=flat, groups=groups)
+    return twin
 
 
 def _geometry(request: Request, X: Points) -> Kernel:
@@ -123,6 +133,14 @@ def _geometry(request: Request, X: Points) -> Kernel:
 def _measures_distances(kernel: Kernel) -> bool:
     is_stated = kernel.has_formula and not kernel.has_auto
     return is_stated and all(term.statistic != "dot" for term in Form(kernel.trace).terms)
+
+
+def _other_kernels(request: Request, geometry: Kernel, X: Points) -> list[Kernel]:
+    """A kernel that was tuned on a few labels may not suit the graph's functions. These may stand in."""
+    if is_auto(request.kernel):
+        return [geometry]
+    is_named = isinstance(request.kernel, str) and not request.categorical
+    return [scaled_kernel(request, Dataset.unlabeled(X))] if is_named else []
 
 
 def _imitation(request: Request, kernels: list[Kernel], pool: Dataset, count: int, engine: Engine) -> Plan:

@@ -64,6 +64,14 @@ def chosen_centers(request: Request, kernel: Kernel, data: Dataset, engine: Engi
     return points[:].astype(np.result_type(points.dtype, np.float32))
 
 
+def check_room(what: str, size: int, engine: Engine) -> None:
+    if not engine.host.holds(size):
+        raise NotEnoughMemory(
+            f"{what} need {format_size(size)} of {engine.host.memory_name}, "
+            f"but {format_size(engine.host.memory)} is available."
+        )
+
+
 def check_room_for_centers(count: int, engine: Engine) -> None:
     # A factor, a covariance, and the copies that adding or decomposing it makes.
     if not engine.host.holds(needed := 48 * count**2):
