@@ -18,6 +18,8 @@ def code_of(page):
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if code_of(page)])
 def test_code_runs(name, tmp_path):
+    if "import torch" in code_of(PAGES[name]):
+        pytest.importorskip("torch")
     environment = os.environ | {"MPLBACKEND": "Agg"}
     run = subprocess.run(
         [sys.executable, "-c", code_of(PAGES[name])],
