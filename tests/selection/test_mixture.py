@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage, sparse
+from sklearn.datasets import load_digits
+from sklearn.neighbors import KNeighborsClassifier
 
 import wellposed
-from wellposed import KernelRegressor
+from wellposed import KernelClassifier, KernelRegressor
 from wellposed.data.dataset import Dataset
 from wellposed.engines.cpu import CpuEngine
 from wellposed.engines.cpu.fused import FusedMatrix
@@ -185,3 +187,19 @@ def test_only_a_problem_of_our_own_choosing_is_solved_roughly(options, is_rough)
     stated = KernelRegressor(model.kernel_, penalty=model.penalty_, centers=model.centers_, solver="direct")
     assert (model.result_.error > 1e-3) == is_rough
     assert np.std(model.predict(X) - stated.fit(X, y).predict(X)) < (0.05 if is_rough else 2e-3)
+
+
+def test_noise_that_varies_is_not_taken_for_detail():
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(2000, 3))
+    truth = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2
+    y = truth + 0.2 * np.exp(0.7 * X[:, 0]) * rng.normal(size=2000)
+    model = KernelRegressor(random_state=0).fit(X[:700], y[:700])
+    assert np.sqrt(np.mean((model.predict(X[700:]) - truth[700:]) ** 2)) < 0.14
+
+
+def test_few_rows_of_many_columns_do_as_well_as_their_nearest_neighbours():
+    X, y = load_digits(return_X_y=True)
+    rows = np.concatenate([np.flatnonzero(y == digit)[::40] for digit in range(10)])
+    nearest = KNeighborsClassifier(1).fit(X[rows], y[rows]).score(X, y)
+    assert KernelClassifier(random_state=0).fit(X[rows], y[rows]).score(X, y) > nearest - 0.01

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from wellposed.data.rows import Array
-from wellposed.kernels import Gaussian, Laplacian, Matern, builtin
+from wellposed.kernels import FormulaKernel, Gaussian, Laplacian, Matern, builtin
 from wellposed.selection.descent import FEW_ROWS
 from wellposed.selection.mixture.columns import Columns
 from wellposed.selection.mixture.descent import BATCH_ROWS, Lesson, MixtureDescent
@@ -29,6 +29,7 @@ _SMALL_RIDGE = 0.005
 _EFFECT_DECAYS = (0.5, 2.0)
 # With more columns, or fewer rows for each, there is only the smooth term, with no warp.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 300, 5
+_ROWS_FOR_OWN_LENGTHS = 10
 _SWEEP_RIDGE = 1e-4
 _COARSE_STEPS, _FORK_STEPS = 25, 8
 # In the coarse steps no term may fade below this share, so that each finds its lengths before it is judged.
@@ -86,6 +87,8 @@ class Learner:
             descent.descend(self.best, fine, steps - steps // 3, self.deadline, cools=True)
         if n > FEW_ROWS and time.monotonic() < after(1.2):
             self._localize_effects()
+        if n <= min(FEW_ROWS, _ROWS_FOR_OWN_LENGTHS * d) and d > 1 and time.monotonic() < self.deadline:
+            self._try_one_length(fine)
         self.tell(str(self.best))
         return self.best.candidate(columns)
 
@@ -118,15 +121,20 @@ class Learner:
 
     def _plain_start(self, lessons: Iterator[Lesson]) -> Mixture:
         """The smooth term alone and with no warp, at the likeliest scaling of the numbers."""
-        columns, family = self.columns, builtin.BY_NAME.get(self.name)
-        X, starts = columns.X[:: 1 + columns.n_rows // 4000, columns.numbers], []
-        for lengths in scalings(X, feature_scales(X)) if X.size else [1.0]:
-            term = Smooth(columns, 1.0, family() if family else _FIRST_FAMILY)
-            term.straighten(columns, lengths)
-            starts.append(Mixture([term], _FIRST_RIDGE, self.ridges))
+        family = builtin.BY_NAME.get(self.name)
+        starts = self._plain_starts(family() if family else _FIRST_FAMILY)
         if len(starts) == 1:
             return starts[0]
         return starts[np.argmin(self._race([start.keeping() for start in starts], lessons, _FORK_STEPS // 2))]
+
+    def _plain_starts(self, family: FormulaKernel) -> list[Mixture]:
+        columns = self.columns
+        X, starts = columns.X[:: 1 + columns.n_rows // 4000, columns.numbers], []
+        for lengths in scalings(X, feature_scales(X)) if X.size else [1.0]:
+            term = Smooth(columns, 1.0, family)
+            term.straighten(columns, lengths)
+            starts.append(Mixture([term], _FIRST_RIDGE, self.ridges))
+        return starts
 
     def _simplify(self, plain: Mixture, lessons: Iterator[Lesson], deadline: float) -> None:
         """Race the next smoother and rougher family and the plain kernel, and go on the way that wins."""
@@ -144,6 +152,8 @@ class Learner:
             if len(forks) == 1:
                 break
             losses = self._race(forks, lessons)
+            if is_rival and self.columns.n_rows <= FEW_ROWS:
+                losses[-1] = min(losses[-1], losses[0] + self._gain_in_prediction(plain, lessons))
             for fork, loss in zip(forks, losses, strict=True):
                 self.tell(f"{fork}: loss {loss:.4f}")
             winner = int(np.argmin(losses + margins))
@@ -156,6 +166,14 @@ class Learner:
         if time.monotonic() < deadline:
             self._drop_idle_terms(lessons)
 
+    def _gain_in_prediction(self, plain: Mixture, lessons: Iterator[Lesson]) -> float:
+        """How much lower the best mixture's leave-one-out error is than the plain kernel's, in nats.
+
+        Where the noise varies, warps raise the likelihood by taking the noisy places for detail.
+        """
+        judges = [lesson._replace(is_patch=True) for lesson in dict.fromkeys(islice(lessons, 4))]
+        return float(np.diff(self.descent.losses([self.best, plain], judges))[0])
+
     def _drop_idle_terms(self, lessons: Iterator[Lesson]) -> None:
         judges = list(dict.fromkeys(islice(lessons, 3)))
         for kind in (Interactions, Effects, Trend, Smooth):
@@ -164,6 +182,22 @@ class Learner:
                 fewer = self.best.keeping(lambda term, kind=kind: type(term) is not kind)  # type: ignore[misc]
                 with_it, without = self.descent.losses([self.best, fewer], judges)
                 self.best = fewer if without < with_it + self._margin(0) / 2 else self.best
+
+    def _try_one_length(self, lessons: Iterator[Lesson]) -> None:
+        """With few rows for each column, their own lengths may fit only the noise."""
+        starts = self._plain_starts(self.best.smooth.family if self._has_smooth else _FIRST_FAMILY)
+        for start in starts:
+            start.smooth.scales.tie()
+            start.scale_ridge(self.best.ridge / start.ridge)
+        losses = self._race(starts, lessons, 3 * _FORK_STEPS)
+        (own,) = self._race([self.best], lessons, 0)
+        self.tell(f"one length: loss {losses.min():.4f}, against {own:.4f}")
+        if losses.min() < own + self._margin(len(self.columns.numbers)):
+            self.best = starts[np.argmin(losses)]
+
+    @property
+    def _has_smooth(self) -> bool:
+        return isinstance(self.best.terms[0], Smooth)
 
     def _localize_effects(self) -> None:
         """Within a patch almost any function is additive. More rows tell if the effects hold throughout."""

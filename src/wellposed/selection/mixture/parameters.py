@@ -25,6 +25,10 @@ class Scales:
     def value(self) -> Array:
         return self.start * np.exp(self.common.value + self.each.value)
 
+    def tie(self) -> None:
+        """From now on, learn only the common factor."""
+        self.each.rate = 0.0
+
     def pull(self, by_logarithm: Array) -> Gradients:
         return {self.common: by_logarithm.sum(), self.each: by_logarithm}
 
