@@ -34,8 +34,9 @@ def test_the_eigenvalues_are_the_mean_squared_gradients(kernel):
     np.testing.assert_allclose(sum(s.T @ s for s in slopes) / 300, np.diag(model.eigenvalues_), atol=1e-5)
 
 
-def test_the_default_scale_unrolls_a_surface_for_new_rows():
-    rows, along = make_swiss_roll(1500, noise=0.1, random_state=0)
+@pytest.mark.parametrize("noise", [0.0, 0.1])
+def test_the_default_scale_unrolls_a_surface_for_new_rows(noise):
+    rows, along = make_swiss_roll(1500, noise=noise, random_state=0)
     model = SpectralEmbedding(random_state=0).fit(rows[:1200])
     assert abs(stats.spearmanr(model.transform(rows[1200:])[:, 0], along[1200:])[0]) > 0.99
 

@@ -13,7 +13,7 @@ from wellposed.estimators.unsupervised import Embedding
 from wellposed.parameters import named_rng
 from wellposed.problems.laplacian import Galerkin, distinct_features, single_term
 from wellposed.selection.request import Request
-from wellposed.selection.smoothness import choose_basis
+from wellposed.selection.smoothness import choose_basis, displaced
 from wellposed.selection.unsupervised import chosen_centers, column_units, scale_sample, scaled_kernel
 
 _USUAL_CENTERS, _CENTERS_PER_COMPONENT = 400, 10
@@ -34,7 +34,8 @@ class SpectralEmbedding(Embedding):
         An "auto" length is then halved for as long as that gives smoother functions on held-out rows.
         The kernel must be a single term. It only supplies the functions to choose from.
     centers : "auto", "all", int, array or selector, default="auto"
-        "auto" is 400 rows, or ten for each component if that is more.
+        "auto" is 400 rows, or ten for each component if that is more. In up to 32 columns they are moved a
+        little, off the surface on which they may lie. An array is used as given.
     {resources}
 
     Attributes
@@ -64,6 +65,8 @@ class SpectralEmbedding(Embedding):
         single_term(kernel)
         usual = max(_USUAL_CENTERS, _CENTERS_PER_COMPONENT * count)
         centers, rng = chosen_centers(request, kernel, data, engine, usual), named_rng(request.seed, "basis")
+        if request.given_points is None:
+            centers = displaced(centers, named_rng(request.seed, "displacement"))
         engine.expect(data.n_rows * centers.shape[0])
         with blas_threads(1):  # Its threads slow small factorizations down. The engine's are not affected.
             _, kernel, ridge = choose_basis(
