@@ -198,7 +198,7 @@ def test_a_rough_default_fit_has_first_derivatives_only():
     expected = model.predict_gradient(T) @ [1, 2] - 3 * model.predict(T) + model.predict(X[:20])
     rows = derivative(T, direction=[1, 2]) - 3 * value(T) + value(X[:20])
     np.testing.assert_allclose(model.predict(rows), expected, atol=1e-8)
-    with pytest.raises(ValueError, match=r"too rough.*Fit with Gaussian"):
+    with pytest.raises(ValueError, match=r"too rough.*kernel=Gaussian"):
         model.predict(laplacian(T))
 
 

@@ -26,6 +26,7 @@ class Functionals:
     terms: Array  # terms × 3: the numbers of a point and of two directions. An unused direction comes last.
     weights: sparse.csr_array  # rows × terms
     blocks: Array  # For each row, the number of its block. The rows of a block are in the same units.
+    names: tuple[str, ...] | None = None  # Of the features, if the points came from a data frame.
 
     # So that an array or a column of a data frame, times functionals, is left to `__rmul__`.
     __array_ufunc__ = None
@@ -60,6 +61,8 @@ class Functionals:
             raise ValueError(
                 f"Functionals of {min(widths)} and of {max(widths)} features cannot be combined."
             )
+        if len(names := {part.names for part in parts if part.names}) > 1:
+            raise ValueError(f"Functionals must have the same columns in one order, not {sorted(names)}.")
         terms, blocks, n_points, n_directions, n_blocks = [], [], 0, 0, 0
         for part in parts:
             offsets = np.where(part.terms == NO_DIRECTION, 0, [n_points, n_directions, n_directions])
@@ -73,6 +76,7 @@ class Functionals:
             np.vstack(terms),
             sparse.csr_array(sparse.block_diag([part.weights for part in parts], "csr")),
             np.concatenate(blocks),
+            next(iter(names), None),
         )
 
     @property

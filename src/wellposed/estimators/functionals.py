@@ -29,6 +29,8 @@ def check_functionals(estimator: Any, X: Functionals, *, reset: bool) -> Functio
         raise ValueError(
             f"The functionals have {X.shape[1]} features, but the model has {estimator.n_features_in_}."
         )
+    elif X.names and X.names != (names := tuple(getattr(estimator, "feature_names_in_", X.names))):
+        raise ValueError(f"The functionals have the columns {X.names}, but the model has {names}.")
     if X.are_values.all() and not (reset and np.ptp(X.blocks)):
         return X.points[X.sites]
     if not reset and not np.all(estimator.loss_.link_slope(np.arange(2.0)) == 1):

@@ -1,5 +1,6 @@
 """Making functionals: values, derivatives, integrals, and stacks of them."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from wellposed.parameters import check_choice, is_count, on_host
 
 def value(X: ArrayLike) -> Functionals:
     """f(x) for each row x of X, which has the shape (n_points, n_features)."""
-    return Functionals.of(_checked(X, "X", "points × features"))
+    return _named(Functionals.of(_checked(X, "X", "points × features")), X)
 
 
 def derivative(
@@ -55,7 +56,7 @@ def derivative(
         raise ValueError(
             f"A derivative takes columns or a direction, to an order of 1 or 2, not {len(along) * order}."
         )
-    return Functionals.of_terms(points, directions, site, *[*along * order, NO_DIRECTION][:2])
+    return _named(Functionals.of_terms(points, directions, site, *[*along * order, NO_DIRECTION][:2]), X)
 
 
 def laplacian(X: ArrayLike, columns: ArrayLike | None = None) -> Functionals:
@@ -65,7 +66,7 @@ def laplacian(X: ArrayLike, columns: ArrayLike | None = None) -> Functionals:
     if not (len(numbers) and all(is_count(column, least=-d) and column < d for column in numbers)):
         raise ValueError(f"columns must be a list of numbers below {d}, not {columns!r}.")
     terms = Functionals.of_terms(points, sparse.eye_array(d), np.arange(n)[:, None], numbers % d, numbers % d)
-    return _summed(terms, np.ones((n, len(numbers))))
+    return _named(_summed(terms, np.ones((n, len(numbers)))), X)
 
 
 def integral(nodes: ArrayLike, weights: ArrayLike) -> Functionals:
@@ -92,7 +93,7 @@ def integral(nodes: ArrayLike, weights: ArrayLike) -> Functionals:
             "nodes must be rows × nodes × features and weights rows × nodes, "
             f"not {places.shape} and {factors.shape}."
         )
-    terms = Functionals.of(places.reshape(-1, places.shape[-1]))
+    terms = _named(Functionals.of(places.reshape(-1, places.shape[-1])), nodes)
     if places.ndim == 3:
         return _summed(terms, np.broadcast_to(factors, places.shape[:2]))
     if is_shared and not np.isfinite(factors.data).all():
@@ -116,6 +117,12 @@ def stack(*blocks: Any) -> Functionals:
     return Functionals.stack([block if isinstance(block, Functionals) else value(block) for block in blocks])
 
 
+def _named(rows: Functionals, X: Any) -> Functionals:
+    """With the names of X's columns, if it has any, so that another order of them can be refused."""
+    names = tuple(getattr(X, "columns", ()))
+    return dataclasses.replace(rows, names=names) if {type(name) for name in names} == {str} else rows
+
+
 def _summed(terms: Functionals, factors: Array) -> Functionals:
     """Each row of `factors` weighs as many adjacent terms."""
     starts = np.arange(len(factors) + 1) * factors.shape[1]
@@ -124,7 +131,7 @@ def _summed(terms: Functionals, factors: Array) -> Functionals:
 
 def _mixed(terms: Functionals, weights: sparse.csr_array) -> Functionals:
     weights.eliminate_zeros()
-    return Functionals(terms.points, terms.directions, terms.terms, weights, np.zeros(weights.shape[0], int))
+    return dataclasses.replace(terms, weights=weights, blocks=np.zeros(weights.shape[0], int))
 
 
 def _checked(values: Any, name: str, axes: str | None = None) -> Array:
@@ -134,7 +141,10 @@ def _checked(values: Any, name: str, axes: str | None = None) -> Array:
     array = np.asarray(densify(on_host(values)))
     if array.dtype.kind not in "biufO":
         raise ValueError(f"{name} holds {array.dtype}, but must hold real numbers.")
-    array = np.array(array, dtype=float, order="C")
+    try:
+        array = np.array(array, dtype=float, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold plain numbers, with no text, dates or gaps: {error}") from None
     if array.size == 0 or (axes and array.ndim != 2):
         raise ValueError(f"{name} has shape {array.shape}, but must be {axes or 'an array'} and not empty.")
     if not (finite := np.isfinite(array)).all():

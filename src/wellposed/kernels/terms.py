@@ -98,7 +98,7 @@ class FormulaKernel(Kernel):
             name = type(self).__name__ + (f"(nu={self.nu})" if hasattr(self, "nu") else "")
             raise ValueError(
                 f"{name}{' with a warp' * is_smooth} is too rough for a derivative of order {order} "
-                "along its columns. Fit with Gaussian or Matern(nu=2.5), whose lengths may be 'auto'."
+                "along its columns. Fit with kernel=Gaussian('auto') or kernel=Matern('auto', nu=2.5)."
             )
 
     @property
