@@ -122,3 +122,8 @@ def test_a_level_that_only_the_second_table_has_counts():
 @pytest.mark.parametrize("value", [0.5, 4.0, 9.5, 60.0])
 def test_the_saddlepoint_tail_is_near_the_chi_square(value):
     assert chi_square_tail(np.full(4, 3.0), 3 * value) == pytest.approx(stats.chi2.sf(value, 4), rel=0.03)
+
+
+def test_a_second_sample_of_another_width_is_named():
+    with pytest.raises(ValueError, match="In B, which must be like A"):
+        mmd_test(X[:20], X[:20, :2])

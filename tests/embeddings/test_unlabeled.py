@@ -90,3 +90,7 @@ def test_folds_keep_groups_whole_and_leave_every_class_a_row():
     assert sorted(np.concatenate(deal_folds(60, classes, None, rng))) == list(range(59))
     for fold in deal_folds(60, None, groups, rng):
         assert np.isin(groups, groups[fold]).sum() == len(fold)
+
+
+def test_no_unlabelled_rows_have_no_share():
+    assert KernelClassifier().fit(X[TIPS], y[TIPS], unlabeled=X[:0]).graph_share_ == 0

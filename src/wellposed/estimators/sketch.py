@@ -144,6 +144,7 @@ class Sketch(DeferringEstimator, UnsupervisedEstimator):
         """At most `count` of the rows, and positive weights that sum to 1, which stand for all the rows.
 
         The weighted mean of any smooth function over them is close to its mean over all the rows.
+        Rows with text, dates or gaps come back encoded as numbers, as the kernel sees them.
         """
         check_is_fitted(self)
         check_count("count", count)

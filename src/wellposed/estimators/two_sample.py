@@ -35,7 +35,11 @@ def mmd_test(A: Any, B: Any, kernel: Any = "auto", centers: Any = "auto", **opti
     from 999 permutations, and is at least 0.001. Otherwise it comes from their limiting distribution.
     """
     reader, results = Sketch(kernel, centers, **options), []
-    A, B = reader._rows(A, others=B), reader._rows(B)
+    A = reader._rows(A, others=B)
+    try:
+        B = reader._rows(B)
+    except ValueError as error:
+        raise ValueError(f"In B, which must be like A: {error}") from None
     n_first, n = A.shape[0], A.shape[0] + B.shape[0]
 
     def test(request: Request, data: Dataset, engine: Engine) -> None:

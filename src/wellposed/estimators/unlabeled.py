@@ -54,7 +54,10 @@ def fit_with_unlabeled(
     """Fit to the labelled rows, and improve on that if held-out labels show that the graph helps."""
     vars(estimator).pop("graph_share_", None)
     if unlabeled is None or getattr(unlabeled, "shape", ())[:1] == (0,):
-        return estimator._fit(data, flat=flat, y=y, groups=groups)
+        estimator._fit(data, flat=flat, y=y, groups=groups)
+        if unlabeled is not None:
+            estimator.graph_share_ = 0.0
+        return None
     try:
         rows = check_inputs(estimator, unlabeled, reset=False)
     except ValueError as error:
