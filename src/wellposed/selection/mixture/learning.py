@@ -30,6 +30,8 @@ _EFFECT_DECAYS = (0.5, 2.0)
 # With more columns, or fewer rows for each, there is only the smooth term, with no warp.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 300, 5
 _ROWS_FOR_OWN_LENGTHS = 10
+# The effective number of parameters that the warps and the other terms add, besides two for each column.
+_WARP_PARAMETERS = 10
 _SWEEP_RIDGE = 1e-4
 _COARSE_STEPS, _FORK_STEPS = 25, 8
 # In the coarse steps no term may fade below this share, so that each finds its lengths before it is judged.
@@ -73,8 +75,7 @@ class Learner:
         self._advance(plain, coarse, _COARSE_STEPS, after(0.25))
         self.best.least_share = 0.0
         if self._has_trend():
-            self._keeps_trend, plain = True, self.best.keeping(lambda term: isinstance(term, Smooth | Trend))
-            plain.smooth.straighten(columns)
+            plain = self._with_any_trend(plain, coarse)
         for mixture in dict.fromkeys([self.best, plain]):
             if 1 < d <= _MOST_COLUMNS and (n > FEW_ROWS or d * d <= n / 2):
                 mixture.smooth.allow_map()
@@ -103,6 +104,16 @@ class Learner:
         pairs = zip(self.best.terms, self.best.shares, strict=True)
         is_series = len(self.columns.cycles) > 0 or self.columns.width == 1
         return is_series and any(isinstance(term, Trend) and share > _TREND_SHARE for term, share in pairs)
+
+    def _with_any_trend(self, plain: Mixture, lessons: Iterator[Lesson]) -> Mixture:
+        """The plain kernel of a series: a trend and detail, unless one slow curve is clearly likelier."""
+        with_trend = self.best.keeping(lambda term: isinstance(term, Smooth | Trend))
+        with_trend.smooth.straighten(self.columns)
+        self._keeps_trend = True
+        if not len(self.columns.cycles):
+            loss, loss_without = self._race([with_trend, plain], lessons)
+            self._keeps_trend = loss < loss_without + self._margin(2)
+        return with_trend if self._keeps_trend else plain
 
     def _steps(self) -> int:
         """More rows and more columns have more to teach."""
@@ -254,7 +265,7 @@ class Learner:
             return math.inf
         columns = self.columns
         is_map = len(columns.numbers) == columns.width <= _FEW_NUMBERS and columns.n_rows > 10_000
-        return self._margin(2 * columns.width) + _FAST_SUMS_MARGIN * is_map
+        return self._margin(_WARP_PARAMETERS + 2 * columns.width) + _FAST_SUMS_MARGIN * is_map
 
     def _margin(self, parameters: float) -> float:
         """The least gain that counts, in nats a target. It allows for parameters fitted to the same rows."""
