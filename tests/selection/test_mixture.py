@@ -152,6 +152,28 @@ def test_a_trend_and_a_weekly_cycle_carry_on(n_days):
     assert np.sqrt(np.mean((model.predict(frame[n_days:]) - y[n_days:]) ** 2)) < 0.4
 
 
+@pytest.mark.parametrize("dated", [False, True])
+def test_the_forecast_of_a_random_walk_is_less_sure_further_ahead(dated):
+    days = np.arange(340)
+    X = pd.DataFrame({"day": pd.date_range("2020-01-06", periods=len(days)) if dated else days})
+    y = np.random.default_rng(2).standard_normal(len(days)).cumsum() + 5.0 * dated * (days % 7 > 4)
+    _, std = KernelRegressor(random_state=0).fit(X[:300], y[:300]).predict(X[300:], return_std=True)
+    # After h steps a walk's standard deviation is √h. The data cannot rule out that it slowly turns back.
+    assert_allclose(std[[9, 39]], np.sqrt([10, 40]), rtol=0.5)
+
+
+@pytest.mark.parametrize("term", [Effects, Interactions])
+def test_a_time_that_carries_on_changes_only_a_constant_among_the_rows(term):
+    data = table(40)
+    level, carried = (
+        term(columns, 1.0).kernel(columns, 1.0)
+        for columns in (Columns(data, [2], {}), Columns(data, [2], {}, times=[0]))
+    )
+    assert np.ptp(carried(data.X) - level(data.X)) < 1e-12
+    later = data.X + np.ptp(data.X, axis=0)
+    assert np.linalg.eigvalsh(carried(np.vstack([data.X, later]))).min() > -1e-12
+
+
 def test_sparse_rows_get_the_model_of_dense_ones():
     X = sparse.random_array((300, 6), density=0.4, random_state=0, format="csr")
     y = X.toarray() @ np.arange(6) + 3 * (X.toarray()[:, 0] > 0)

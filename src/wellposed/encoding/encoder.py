@@ -52,6 +52,12 @@ class Encoder:
         return tuple(int(places[0]) for column, places in pairs if _is_coded(column))
 
     @property
+    def times(self) -> tuple[int, ...]:
+        """The features that are the times of dates."""
+        pairs = zip(self.columns, self.places, strict=True)
+        return tuple(int(places[0]) for column, places in pairs if isinstance(column, Date))
+
+    @property
     def periods(self) -> dict[int, float]:
         """The period of each feature that goes round a cycle."""
         return {

@@ -204,6 +204,7 @@ class KernelEstimator(Estimator, ABC):
             classifies=classes is not None,
             categorical=self.encoder_.categorical if self.encoder_ else (),
             periods=self.encoder_.periods if self.encoder_ else {},
+            times=self.encoder_.times if self.encoder_ else (),
         )
 
     @abstractmethod

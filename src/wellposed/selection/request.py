@@ -48,6 +48,7 @@ class Request:
     classifies: bool = False
     categorical: tuple[int, ...] = ()  # The features that are codes of levels, and no magnitudes.
     periods: dict[int, float] = field(default_factory=dict)  # Of the features that go round a cycle.
+    times: tuple[int, ...] = ()  # The features that are the times of dates.
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any], n_features: int, n_outputs: int) -> "Request":

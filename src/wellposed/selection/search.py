@@ -119,7 +119,7 @@ class Search:
 
     def _learn_mixture(self) -> Candidate:
         request, descent = self.request, self._descent
-        columns = Columns(descent.sample, request.categorical, request.periods)
+        columns = Columns(descent.sample, request.categorical, request.periods, request.times)
         if not columns.width:  # Only held-out rows vary.
             return self.guess()
         steps = MixtureDescent(columns, descent.density, self.sample.rng, self._host.threads)

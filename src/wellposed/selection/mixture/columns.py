@@ -46,13 +46,20 @@ class Columns:
     Each number has ascending `knots`, with their `ranks` between 0 and 1. A short list repeats its last knot.
     """
 
-    def __init__(self, rows: Dataset, categorical: Sequence[int], periods: Mapping[int, float]) -> None:
+    def __init__(
+        self,
+        rows: Dataset,
+        categorical: Sequence[int],
+        periods: Mapping[int, float],
+        times: Sequence[int] = (),
+    ) -> None:
         self.X = X = rows.X[:]
         (self.n_rows, self.n_features), self.n_outputs = X.shape, rows.n_outputs
         least, most = X.min(axis=0), X.max(axis=0)
         varying = np.flatnonzero(least < most)
         self.numbers, self.levels = (varying[np.isin(varying, categorical, invert=k)] for k in (True, False))
         self.cycles = self.numbers[np.isin(self.numbers, list(periods))]
+        self.is_time = np.isin(self.numbers, times) | (self.width == 1)  # A lone number may be a time too.
         self.periods = np.array([periods[column] for column in self.cycles], float)
         count = int(np.clip(len(X) // _ROWS_PER_SEGMENT, _LEAST_SEGMENTS, _MOST_SEGMENTS))
         self.knots, self.ranks = np.empty((2, len(self.numbers), count + 1))

@@ -23,6 +23,8 @@ Gram = tuple[Array, Callable[[Array], Gradients]]
 _FAR = 25.0
 # How far beyond the data the trend carries on, in widths of a column.
 _TREND_REACH = 3.0
+# The same for the swings of a time. Where a warp is level, a forecast is as sure as at the last row.
+_SWING_REACH = 1.0
 
 
 class Summand(ABC):
@@ -62,6 +64,14 @@ class _OnRanks(Summand):
     def coordinates(self, batch: Batch, levels: Array) -> Array:
         return np.vstack([self.warp(batch), levels / 2]) * np.sqrt(self.weights)[:, None]
 
+    def _lines(self, columns: Columns) -> Array:
+        """As a kernel's `warp`. A time's line carries on beyond both ends at its mean slope."""
+        lines = self.warp.lines(columns)
+        if not columns.is_time.any():
+            return lines
+        steps = np.ptp(lines, axis=2) * _SWING_REACH * columns.is_time[:, None]
+        return np.dstack([lines[..., 0] - steps, lines, lines[..., -1] + steps])
+
     def _distances(self, batch: Batch) -> tuple[Array, Callable[[Array], tuple[Array, Gradients]]]:
         """With the function from G to the gradients in the weights' logarithms and in the warp."""
         by_number, by_level = np.split(self.weights, [len(batch.places)])
@@ -96,9 +106,10 @@ class Effects(_OnRanks):
         numbers, levels = np.split(self.weights, [len(columns.numbers)])
         parts = []
         if len(numbers):
-            lines = self.warp.lines(columns)
-            part = kernels.Additive(numbers.sum() / numbers, columns=columns.numbers, warp=lines)
-            parts.append(float(amplitude * numbers.sum()) * part)
+            # The farthest distance must be 1. Longer lines thus add a constant, which the intercept absorbs.
+            farthest = np.sum(numbers * (1 + 2 * _SWING_REACH * columns.is_time))
+            part = kernels.Additive(farthest / numbers, columns=columns.numbers, warp=self._lines(columns))
+            parts.append(float(amplitude * farthest) * part)
         if len(levels):
             effects = kernels.AdditiveCategorical(levels.sum() / levels, columns=columns.levels)
             parts.append(float(amplitude * levels.sum()) * effects)
@@ -133,8 +144,7 @@ class Interactions(_OnRanks):
         numbers, levels = np.split(1 / self.weights, [len(columns.numbers)])
         parts: list[Kernel] = []
         if len(numbers):
-            lines = self.warp.lines(columns)
-            parts.append(kernels.Laplacian(numbers, 1, columns=columns.numbers, warp=lines))
+            parts.append(kernels.Laplacian(numbers, 1, columns=columns.numbers, warp=self._lines(columns)))
         if len(levels):
             parts.append(kernels.Categorical(levels, columns=columns.levels))
         return product(amplitude, parts)
