@@ -89,3 +89,8 @@ def test_intervals(run, counts):
     scores = json.loads(run("evaluate", "m.wp", "t.csv", "--interval", 0.8, "--json").out)
     assert scores["coverage"] == np.mean((low <= counts.y) & (counts.y <= high))
     assert "such as 0.95" in run("predict", "m.wp", "t.csv", "--interval", 95, status=1).err
+
+
+def test_the_summary_of_several_targets_has_a_threshold_for_each(run, counts):
+    counts.assign(z=2.5 * counts.y).to_csv("t.csv", index=False)
+    assert "threshold per target" in fit(run, "--loss", "huber", "--target", "z").out

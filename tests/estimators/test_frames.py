@@ -185,3 +185,10 @@ def test_a_stream_learns_new_levels():
     options = {"kernel": Categorical(), "penalty": 1e-3}
     stream = KernelRegressor(**options).partial_fit(frame[~late], y[~late]).partial_fit(frame[late], y[late])
     np.testing.assert_allclose(stream.predict(frame), KernelRegressor(**options).fit(frame, y).predict(frame))
+
+
+def test_dates_that_are_not_a_column_of_a_frame_are_refused_with_the_remedy():
+    days, y = pd.date_range("2024-01-01", periods=9), np.arange(9.0)
+    for X, remedy in (pd.DataFrame(index=days), "reset_index"), (days.to_numpy()[:, None], "in a data frame"):
+        with pytest.raises(ValueError, match=remedy):
+            KernelRegressor().fit(X, y)

@@ -35,19 +35,19 @@ def model_facts(model: TableModel) -> Facts:
     if model.kinds:
         facts |= {"columns": model.kinds, "left_out": model.left_out}
     return facts | {
-        "kernel": {"name": type(estimator.kernel_).__name__, **_settings(estimator.kernel_)},
-        "loss": {"name": type(estimator.loss_).__name__, **_settings(estimator.loss_)},
+        "kernel": {"name": type(estimator.kernel_).__name__, **_settings(estimator.kernel_, "feature")},
+        "loss": {"name": type(estimator.loss_).__name__, **_settings(estimator.loss_, "target")},
         "penalty": np.asarray(estimator.penalty_).tolist(),
         "centers": int(estimator.centers_.shape[0]),
         "iterations": int(np.max(estimator.n_iter_)),
     }
 
 
-def _settings(part: Any) -> Facts:
-    """A kernel's or a loss's parameters. A sum or a product of kernels has its formula."""
+def _settings(part: Any, each: str) -> Facts:
+    """A kernel's or a loss's parameters, some with a value for `each`. A composite has its formula."""
     if isinstance(part, Composite):
         return {"of": _formula(part)}
-    return {name: _brief(value) for name, value in part.get_params().items() if value is not None}
+    return {name: _brief(value, each) for name, value in part.get_params().items() if value is not None}
 
 
 def _formula(kernel: Any) -> str:
@@ -59,10 +59,10 @@ def _formula(kernel: Any) -> str:
     return " × ".join(f"({_formula(part)})" if isinstance(part, Sum) else _formula(part) for part in parts)
 
 
-def _brief(value: Any) -> float | str:
+def _brief(value: Any, each: str) -> float | str:
     if np.size(value) == 1:
         return np.asarray(value).item()
-    return "per feature" if np.ndim(value) == 1 else " x ".join(map(str, np.shape(value)))
+    return f"per {each}" if np.ndim(value) == 1 else " x ".join(map(str, np.shape(value)))
 
 
 def model_lines(facts: Facts) -> Lines:

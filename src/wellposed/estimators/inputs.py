@@ -183,6 +183,8 @@ def _check_columns(X: Any) -> None:
     """Name a data frame's first column of dates, words or categories. Their labels are no magnitudes."""
     if not (hasattr(X, "columns") and hasattr(X, "dtypes")):
         return
+    if not len(X.columns):
+        raise ValueError("X has no columns. An index is not read, but reset_index() makes a column of it.")
     for name, dtype in zip(X.columns, X.dtypes, strict=True):
         refusal = ValueError(f"X's column {name!r} holds {dtype}, but must hold numbers.")
         if str(dtype).lower().startswith(("categor", "enum", "dictionary")):
@@ -203,7 +205,8 @@ def _unmasked(values: Any) -> Any:
 def _numbers(values: Any, name: str) -> Any:
     """scikit-learn lets dates through, and lists that hold None."""
     if values.dtype.kind in "mM":
-        raise ValueError(f"{name} holds {values.dtype}, but must hold real numbers.")
+        remedy = " The regressor and the classifier take dates in a data frame." * (name == "X")
+        raise ValueError(f"{name} holds {values.dtype}, but must hold real numbers.{remedy}")
     return values.astype(float) if values.dtype.kind == "O" else values
 
 

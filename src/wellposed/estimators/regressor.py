@@ -175,7 +175,11 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         if not (isinstance(coverage, Real) and 0 < coverage < 1):
             raise ValueError(f"coverage must be a number between 0 and 1, such as 0.95, not {coverage!r}.")
         if self.__sklearn_is_fitted__() and not (self.spreads_ or self.posterior_.noise.any()):
-            warn("These bounds were not checked on held-out rows. Fit with calibrate_std=True.", UserWarning)
+            warn(
+                "These bounds were not checked on held-out rows. That takes calibrate_std=True, "
+                "and at least four rows whose targets are not all equal.",
+                UserWarning,
+            )
         return for_rows(self, X, partial(self._bounds, coverage))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
