@@ -225,3 +225,11 @@ def test_few_rows_of_many_columns_do_as_well_as_their_nearest_neighbours():
     rows = np.concatenate([np.flatnonzero(y == digit)[::40] for digit in range(10)])
     nearest = KNeighborsClassifier(1).fit(X[rows], y[rows]).score(X, y)
     assert KernelClassifier(random_state=0).fit(X[rows], y[rows]).score(X, y) > nearest - 0.01
+
+
+def test_a_smooth_noisy_curve_is_averaged_over_more_than_a_patch():
+    rng = np.random.default_rng(2)
+    x = rng.random((2500, 1))
+    y = np.sin(6 * x[:, 0]) + (0.05 + x[:, 0] ** 2) * rng.normal(size=2500)
+    model = KernelRegressor(random_state=0).fit(x, y)
+    assert np.sqrt(np.mean((model.predict(x) - np.sin(6 * x[:, 0])) ** 2)) < 0.04

@@ -100,7 +100,7 @@ class Variance:
         self._local: LocalProcess | None = None
 
     def is_local(self, engine: Engine, X: Rows | None = None) -> bool:
-        """Local variances also stand in when the dense factor would not fit in the host's memory.
+        """Local variances also stand in when the dense factor fits on neither the card nor the host.
 
         They are for points, so rows X that are functionals always need the dense factor.
         """
@@ -108,7 +108,7 @@ class Variance:
             return False
         if self.posterior.is_local or self.posterior.spectrum is not None:
             return self.posterior.is_local
-        fits = self._factorized is not None or self._factor_fits(engine.host)
+        fits = self._factorized is not None or any(map(self._factor_fits, (engine, engine.host)))
         return not fits and has_neighborhoods(self.kernel, self.centers)
 
     def local(self, engine: Engine) -> LocalProcess:

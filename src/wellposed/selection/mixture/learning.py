@@ -79,6 +79,7 @@ class Learner:
         for mixture in dict.fromkeys([self.best, plain]):
             if 1 < d <= _MOST_COLUMNS and (n > FEW_ROWS or d * d <= n / 2):
                 mixture.smooth.allow_map()
+        broad = plain.keeping()
         fine = descent.patches(lambda: self.best) if n > FEW_ROWS else descent.anywhere()
         middle, steps = fine if n > FEW_ROWS else coarse, self._steps()
         self._advance(plain, middle, steps // 3, after(0.5))
@@ -88,6 +89,8 @@ class Learner:
             descent.descend(self.best, fine, steps - steps // 3, self.deadline, cools=True)
         if n > FEW_ROWS and time.monotonic() < after(1.2):
             self._localize_effects()
+            if d == columns.width <= _FEW_NUMBERS:
+                self._try_broad(broad, fine)
         if n <= min(FEW_ROWS, _ROWS_FOR_OWN_LENGTHS * d) and d > 1 and time.monotonic() < self.deadline:
             self._try_one_length(fine)
         self.tell(str(self.best))
@@ -193,6 +196,16 @@ class Learner:
                 fewer = self.best.keeping(lambda term, kind=kind: type(term) is not kind)  # type: ignore[misc]
                 with_it, without = self.descent.losses([self.best, fewer], judges)
                 self.best = fewer if without < with_it + self._margin(0) / 2 else self.best
+
+    def _try_broad(self, broad: Mixture, patches: Iterator[Lesson]) -> None:
+        """Go back to the kernel from random batches, if the patches have shown no detail beyond it.
+
+        A patch cannot tell how much wider than itself a smooth, noisy function should be averaged.
+        """
+        fine_loss, broad_loss = self._race([self.best, broad], patches, 0)
+        if broad_loss < fine_loss + self._margin(self.columns.width):
+            self.best = broad
+            self.descent.descend(broad, self.descent.anywhere(), 2 * _FORK_STEPS, self.deadline, cools=True)
 
     def _try_one_length(self, lessons: Iterator[Lesson]) -> None:
         """With few rows for each column, their own lengths may fit only the noise."""
