@@ -66,7 +66,8 @@ class Number:
             if self.missing != "flag":
                 count, usual = np.isnan(values).sum(), "mean" if self.fill is None else "median"
                 cell = "cell" if count == 1 else "cells"
-                tell(f"filled {count:,} missing {cell} of {self.name!r} with the training {usual}.")
+                column = repr(self.name) if isinstance(self.name, str) else f"column {self.name}"
+                tell(f"filled {count:,} missing {cell} of {column} with the training {usual}.")
         return values
 
     def encode(self, values: Array) -> list[Array]:

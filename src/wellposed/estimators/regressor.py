@@ -141,7 +141,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             data, y = self._check_data(
                 X, y, sample_weight, reset=not self.__sklearn_is_fitted__(), streaming=True
             )
-            if are_functionals(data.X, getattr(self, "centers_", None)):
+            if are_functionals(data.X, getattr(self._settled, "centers_", None)):
                 raise ValueError("partial_fit takes only points, and cannot go on from a fit to functionals.")
             self._update_on_device(lambda: self._learn_batch(data, flat=len(y.shape) == 1))
         return self
