@@ -140,7 +140,7 @@ def test_gaps_in_arrays():
     y = X[:, 0] + 3 * np.isnan(holed[:, 1])
     assert KernelRegressor(random_state=0).fit(holed[:80], y[:80]).score(holed[80:], y[80:]) > 0.95
     whole = KernelRegressor(random_state=0).fit(X, X.sum(axis=1))
-    with pytest.warns(UserWarning, match="filled 30 missing cells of 1"):
+    with pytest.warns(UserWarning, match="filled 30 missing cells of column 1"):
         predictions = whole.predict(holed)
     np.testing.assert_allclose(predictions, whole.predict(np.nan_to_num(holed, nan=np.median(X[:, 1]))))
     with pytest.raises(ValueError, match="NaN at row 0, column 1"):
