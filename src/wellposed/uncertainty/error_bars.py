@@ -77,6 +77,8 @@ def error_bars(
         if tree_width(plan.kernel, data.X) and np.median(at_rows) < _DENSE * prior:
             posterior.far_variance = data.moments.variance
         trial = HeldOut(held_out, values, posterior.penalty * n_rows, lambda _: (at_rows, numbers), n_rows)
+    elif trial is not None and loss.quadratic and plan.centers is None:
+        trial = _with_error_of_solve(trial, plan.stopping.tol)
     if trial is not None:
         variances, rows = trial.variances(trial.ridges)
         errors, weights = loss.residuals(trial.rows, trial.values)[rows], trial.rows.row_weights()[rows]
@@ -102,6 +104,13 @@ def error_bars(
         variance = variance_about_constant(data) if are_functionals(data.X) else data.moments.variance
         posterior.signal = np.where(variance > 0, variance, 1.0)
     return posterior, spreads
+
+
+def _with_error_of_solve(trial: HeldOut, tol: float) -> HeldOut:
+    """The final solve is off by up to `tol` times the typical error, even where the trial has none."""
+    squares = np.average((trial.values - trial.rows.targets()) ** 2, 0, trial.rows.row_weights())
+    noise = np.random.default_rng(1).standard_normal(trial.values.shape)
+    return trial._replace(values=trial.values + tol * np.sqrt(squares) * noise)
 
 
 def _spreads(
