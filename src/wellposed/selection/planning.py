@@ -48,14 +48,7 @@ def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = 
     if request.kernel == "linear" and request.penalty is not None:
         request = dataclasses.replace(request, kernel=Linear())
     n_rows, searches = sizes.rows_with_weight(data), request.needs_search
-    if searches:
-        sizes.check_search_fits(n_rows, data, engine)
-    asked = sizes.given_count(request, n_rows)
-    count = asked or sizes.affordable_count(
-        request, data, n_rows, engine, (1 - SEARCH_SHARE * searches) * budget
-    )
-    exact = count == n_rows and isinstance(request.centers, int | None)
-    check_centers_fit(None if exact and request.loss.quadratic else count, request.solver, data, engine)
+    count = _planned_count(request, data, n_rows, engine)
 
     decided, findings, every_row = request, Findings(), EveryRow(request, data, n_rows, count, engine)
     if not searches:
@@ -73,20 +66,19 @@ def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = 
     rows, factor = _tame_extremes(request, kernel, float(np.mean(penalty)) * n_rows, rows, engine)
     if factor is not None:  # Even with no weight, an extreme row can overflow float32.
         decided = dataclasses.replace(decided, precision=FLOAT64)
-    left, usual = math.inf, sizes.given_count(decided, n_rows) or count
-    if budget < math.inf:
+    count = sizes.given_count(decided, n_rows) or count
+    if sizes.given_count(request, n_rows) is None:
         left = max(began + budget - time.monotonic(), 0.2 * budget)
-    count = every_row.best_count(decided, left) if searches and asked is None else usual
-    limit = None
-    if count == n_rows > every_row.count:
-        decided = dataclasses.replace(decided, centers=None)
-    elif asked is None and budget < math.inf:
-        count = min(count, sizes.affordable_count(request, data, n_rows, engine, left))
-        rows = rows.sample(
-            sizes.affordable_rows(request, count, data, engine, left), np.random.default_rng(0)
-        )
-    if request.centers is None and count < n_rows and request.loss.quadratic:
-        limit = every_row.limit(count)
+        count = every_row.best_count(decided, left) if searches else count
+        if count == n_rows > every_row.count:
+            decided = dataclasses.replace(decided, centers=None)
+        elif budget < math.inf:
+            count = min(count, sizes.affordable_count(request, data, n_rows, engine, left))
+            in_time = sizes.affordable_rows(request, count, data, engine, left)
+            rows = rows.sample(in_time, np.random.default_rng(0))
+    may_fall_short = request.centers is None and count < n_rows and request.loss.quadratic
+    limit = every_row.limit(count) if may_fall_short else None
+
     # With a penalty, a centre that has no row to learn from could get a wild coefficient.
     candidates = data if request.regularizes_by_stopping and factor is None else rows
     plan = decided.plan(
@@ -101,6 +93,19 @@ def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = 
     if plan.loss.needs_pilot:
         plan = dataclasses.replace(plan, loss=choose_widths(plan, rows, engine))
     return Choice(plan, rows, penalty, findings, _leaves_one_out(decided, rows, plan.centers is None), limit)
+
+
+def _planned_count(request: Request, data: Dataset, n_rows: int, engine: Engine) -> int:
+    """The centres to plan for, before any search. A fit that memory cannot hold is refused here, at once."""
+    if request.needs_search:
+        sizes.check_search_fits(n_rows, data, engine)
+    seconds = (1 - SEARCH_SHARE * request.needs_search) * request.time_budget
+    count = sizes.given_count(request, n_rows) or sizes.affordable_count(
+        request, data, n_rows, engine, seconds
+    )
+    is_exact = count == n_rows and isinstance(request.centers, int | None) and request.loss.quadratic
+    check_centers_fit(None if is_exact else count, request.solver, data, engine)
+    return count
 
 
 def _leaves_one_out(request: Request, data: Dataset, is_exact: bool) -> bool:

@@ -32,7 +32,7 @@ _FEW_COLUMNS = 3
 _RIDGE_BONUS = 0.003
 
 
-class Lesson(NamedTuple):
+class Minibatch(NamedTuple):
     """Rows drawn from anywhere are judged by their likelihood, and a patch by its leave-one-out error."""
 
     batch: Batch
@@ -56,30 +56,30 @@ class MixtureDescent:
         self._compiled = n > BATCH_ROWS or n * n * self.columns.width > _MOST_COMPARISONS
         self._stiffness = min(1 + _ROWS_PER_COLUMN * self.columns.width / n, _MOST_STIFFNESS)
 
-    def anywhere(self, size: int = BATCH_ROWS) -> Iterator[Lesson]:
+    def anywhere(self, size: int = BATCH_ROWS) -> Iterator[Minibatch]:
         """Endless random batches. Each row comes once before any comes again."""
         n = self.columns.n_rows
         count = -(-n // size)
         while True:
             parts = np.array_split(self.rng.permutation(n), count)
-            lessons = (Lesson(self.columns.batch(np.sort(rows), self._compiled), False) for rows in parts)
+            batches = (Minibatch(self.columns.batch(np.sort(rows), self._compiled), False) for rows in parts)
             if not self._compiled:  # Such batches take longer to prepare than to use.
-                yield from cycle(lessons)
-            yield from lessons
+                yield from cycle(batches)
+            yield from batches
 
-    def patches(self, latest: Callable[[], Mixture]) -> Iterator[Lesson]:
+    def patches(self, latest: Callable[[], Mixture]) -> Iterator[Minibatch]:
         """Endless patches of rows that are neighbours under the latest mixture."""
         n, size = self.columns.n_rows, BATCH_ROWS // (2 if self.columns.width <= _FEW_COLUMNS else 1)
         while True:
             rows = self.rng.permutation(n)[: max(round(n * self.density), size)]
             points = latest().coordinates(self.columns.batch(rows), self.rng)
             for cell in islice(cells(points, size, self.rng), PATCHES_PER_METRIC):
-                yield Lesson(self.columns.batch(rows[cell], self._compiled), True)
+                yield Minibatch(self.columns.batch(rows[cell], self._compiled), True)
 
     def descend(
         self,
         mixture: Mixture,
-        lessons: Iterator[Lesson],
+        batches: Iterator[Minibatch],
         steps: int,
         deadline: float,
         cools: bool = False,
@@ -91,44 +91,46 @@ class MixtureDescent:
             if (now := time.monotonic()) >= deadline:
                 return
             progress = max(step / steps, (now - began) / (deadline - began))
-            together = list(dict.fromkeys(islice(lessons, _AT_ONCE)))
-            tasks = [(mixture, lesson) for lesson in together] + [(rival, together[0])] * (rival is not None)
+            together = list(dict.fromkeys(islice(batches, _AT_ONCE)))
+            tasks = [(mixture, minibatch) for minibatch in together] + [(rival, together[0])] * (
+                rival is not None
+            )
             self._step(tasks, _cooling(progress) if cools else 1.0)
             advance(progress)
 
-    def rehearse(self, mixtures: list[Mixture], lessons: list[Lesson]) -> None:
-        """Let each mixture take one step for each lesson, ever smaller."""
-        for step, lesson in enumerate(lessons):
-            self._step([(mixture, lesson) for mixture in mixtures], _cooling(step / len(lessons)))
+    def descend_each(self, mixtures: list[Mixture], batches: list[Minibatch]) -> None:
+        """Let each mixture take one step for each minibatch, ever smaller."""
+        for step, minibatch in enumerate(batches):
+            self._step([(mixture, minibatch) for mixture in mixtures], _cooling(step / len(batches)))
 
-    def _step(self, tasks: list[tuple[Any, Lesson]], cooling: float) -> None:
-        """One step for each mixture, along the gradients of its lessons."""
+    def _step(self, tasks: list[tuple[Any, Minibatch]], cooling: float) -> None:
+        """One step for each mixture, along the gradients of its batches."""
 
-        def differentiate(task: tuple[Mixture, Lesson]) -> tuple[float, Gradients]:
+        def differentiate(task: tuple[Mixture, Minibatch]) -> tuple[float, Gradients]:
             value, pull = task[0].differentiate(task[1].batch, task[1].criterion)
             return value, pull()
 
         gradients: dict[Mixture, list[Gradients]] = {}
-        for (mixture, lesson), (value, own) in zip(
+        for (mixture, minibatch), (value, own) in zip(
             tasks, self.threads.map(differentiate, tasks), strict=True
         ):
-            if lesson.is_patch:  # In nats, as for the likelihood.
-                factor = lesson.batch.Y.size / 2 / mixture.usual_error(value)
+            if minibatch.is_patch:  # In nats, as for the likelihood.
+                factor = minibatch.batch.Y.size / 2 / mixture.usual_error(value)
                 own = {variable: factor * gradient for variable, gradient in own.items()}
-                own[mixture.log_ridge] -= _RIDGE_BONUS * lesson.batch.Y.size
+                own[mixture.log_ridge] -= _RIDGE_BONUS * minibatch.batch.Y.size
             gradients.setdefault(mixture, []).append(own)
         for mixture, own_gradients in gradients.items():
             rows = len(own_gradients) * len(tasks[0][1].batch.Y)
             mixture.step(own_gradients, cooling, self._stiffness * rows / self.columns.n_rows)
 
-    def losses(self, mixtures: list[Mixture], lessons: list[Lesson]) -> Array:
+    def losses(self, mixtures: list[Mixture], batches: list[Minibatch]) -> Array:
         """Each mixture's loss, in nats for each target. A difference of 0.01 is about 1% of the RMSE."""
 
         def loss(mixture: Mixture) -> float:
             totals = np.zeros((2, 2))
-            for lesson in lessons:
-                value, _ = mixture.differentiate(lesson.batch, lesson.criterion)
-                totals[int(lesson.is_patch)] += value, lesson.batch.Y.size
+            for minibatch in batches:
+                value, _ = mixture.differentiate(minibatch.batch, minibatch.criterion)
+                totals[int(minibatch.is_patch)] += value, minibatch.batch.Y.size
             (nats, _), (squares, count) = totals
             return (nats + count / 2 * math.log(squares + 1e-300)) / totals[:, 1].sum()
 

@@ -13,7 +13,7 @@ from wellposed.data.rows import Array
 from wellposed.kernels import FormulaKernel, Gaussian, Laplacian, Matern, builtin
 from wellposed.selection.descent import FEW_ROWS
 from wellposed.selection.mixture.columns import Columns
-from wellposed.selection.mixture.descent import BATCH_ROWS, Lesson, MixtureDescent
+from wellposed.selection.mixture.descent import BATCH_ROWS, Minibatch, MixtureDescent
 from wellposed.selection.mixture.model import Mixture
 from wellposed.selection.mixture.smooth import Smooth
 from wellposed.selection.mixture.summands import Effects, Interactions, Summand, Trend
@@ -96,11 +96,11 @@ class Learner:
         self.tell(str(self.best))
         return self.best.candidate(columns)
 
-    def _advance(self, plain: Mixture, lessons: Iterator[Lesson], steps: int, deadline: float) -> None:
+    def _advance(self, plain: Mixture, batches: Iterator[Minibatch], steps: int, deadline: float) -> None:
         """The plain kernel keeps up with the mixture, on half of its batches."""
         with stage(_TITLE, 0.15):
             self.descent.descend(
-                self.best, lessons, steps, deadline, rival=None if plain is self.best else plain
+                self.best, batches, steps, deadline, rival=None if plain is self.best else plain
             )
 
     def _has_trend(self) -> bool:
@@ -108,13 +108,13 @@ class Learner:
         is_series = len(self.columns.cycles) > 0 or self.columns.width == 1
         return is_series and any(isinstance(term, Trend) and share > _TREND_SHARE for term, share in pairs)
 
-    def _with_any_trend(self, plain: Mixture, lessons: Iterator[Lesson]) -> Mixture:
+    def _with_any_trend(self, plain: Mixture, batches: Iterator[Minibatch]) -> Mixture:
         """The plain kernel of a series: a trend and detail, unless one slow curve is clearly likelier."""
         with_trend = self.best.keeping(lambda term: isinstance(term, Smooth | Trend))
         with_trend.smooth.straighten(self.columns)
         self._keeps_trend = True
         if not len(self.columns.cycles):
-            loss, loss_without = self._race([with_trend, plain], lessons)
+            loss, loss_without = self._race([with_trend, plain], batches)
             self._keeps_trend = loss < loss_without + self._margin(2)
         return with_trend if self._keeps_trend else plain
 
@@ -133,13 +133,13 @@ class Learner:
         terms += [Trend(columns, 0.1)] if len(columns.numbers) else []
         return Mixture(terms, _FIRST_RIDGE, self.ridges)
 
-    def _plain_start(self, lessons: Iterator[Lesson]) -> Mixture:
+    def _plain_start(self, batches: Iterator[Minibatch]) -> Mixture:
         """The smooth term alone and with no warp, at the likeliest scaling of the numbers."""
         family = builtin.BY_NAME.get(self.name)
         starts = self._plain_starts(family() if family else _FIRST_FAMILY)
         if len(starts) == 1:
             return starts[0]
-        return starts[np.argmin(self._race([start.keeping() for start in starts], lessons, _FORK_STEPS // 2))]
+        return starts[np.argmin(self._race([start.keeping() for start in starts], batches, _FORK_STEPS // 2))]
 
     def _plain_starts(self, family: FormulaKernel) -> list[Mixture]:
         columns = self.columns
@@ -150,7 +150,7 @@ class Learner:
             starts.append(Mixture([term], _FIRST_RIDGE, self.ridges))
         return starts
 
-    def _simplify(self, plain: Mixture, lessons: Iterator[Lesson], deadline: float) -> None:
+    def _simplify(self, plain: Mixture, batches: Iterator[Minibatch], deadline: float) -> None:
         """Race the next smoother and rougher family and the plain kernel, and go on the way that wins."""
         # The smooth term is the first. Its family cannot matter if it has all but faded.
         moves = [-1, 1] if len(self.columns.numbers) and self.best.shares[0] > _LEAST_SHARE else []
@@ -158,16 +158,16 @@ class Learner:
         while time.monotonic() < deadline:
             place = _place(self.best)
             moves = [move for move in moves if 0 <= place + move < len(_FAMILIES)]
-            forks = [self.best, *(self._in_family(self.best, place + move, lessons) for move in moves)]
+            forks = [self.best, *(self._in_family(self.best, place + move, batches) for move in moves)]
             margins = [0.0] + [self._margin(0)] * len(moves)
             if is_rival:
-                forks.append(plain := self._in_family(plain, place, lessons))
+                forks.append(plain := self._in_family(plain, place, batches))
                 margins.append(-self._plain_margin)
             if len(forks) == 1:
                 break
-            losses = self._race(forks, lessons)
+            losses = self._race(forks, batches)
             if is_rival and self.columns.n_rows <= FEW_ROWS:
-                losses[-1] = min(losses[-1], losses[0] + self._gain_in_prediction(plain, lessons))
+                losses[-1] = min(losses[-1], losses[0] + self._gain_in_prediction(plain, batches))
             for fork, loss in zip(forks, losses, strict=True):
                 self.tell(f"{fork}: loss {loss:.4f}")
             winner = int(np.argmin(losses + margins))
@@ -178,26 +178,26 @@ class Learner:
             is_rival &= winner <= len(moves) and moves[winner - 1] > 0
             moves = [-1, 1] if winner > len(moves) else [moves[winner - 1]]
         if time.monotonic() < deadline:
-            self._drop_idle_terms(lessons)
+            self._drop_idle_terms(batches)
 
-    def _gain_in_prediction(self, plain: Mixture, lessons: Iterator[Lesson]) -> float:
+    def _gain_in_prediction(self, plain: Mixture, batches: Iterator[Minibatch]) -> float:
         """How much lower the best mixture's leave-one-out error is than the plain kernel's, in nats.
 
         Where the noise varies, warps raise the likelihood by taking the noisy places for detail.
         """
-        judges = [lesson._replace(is_patch=True) for lesson in dict.fromkeys(islice(lessons, 4))]
-        return float(np.diff(self.descent.losses([self.best, plain], judges))[0])
+        shared = [minibatch._replace(is_patch=True) for minibatch in dict.fromkeys(islice(batches, 4))]
+        return float(np.diff(self.descent.losses([self.best, plain], shared))[0])
 
-    def _drop_idle_terms(self, lessons: Iterator[Lesson]) -> None:
-        judges = list(dict.fromkeys(islice(lessons, 3)))
+    def _drop_idle_terms(self, batches: Iterator[Minibatch]) -> None:
+        shared = list(dict.fromkeys(islice(batches, 3)))
         for kind in (Interactions, Effects, Trend, Smooth):
             idle = [term for term in self.best.terms if type(term) is kind and not self._is_kept(term)]
             if idle and self.best.shares[self.best.terms.index(idle[0])] < 0.1:
                 fewer = self.best.keeping(lambda term, kind=kind: type(term) is not kind)  # type: ignore[misc]
-                with_it, without = self.descent.losses([self.best, fewer], judges)
+                with_it, without = self.descent.losses([self.best, fewer], shared)
                 self.best = fewer if without < with_it + self._margin(0) / 2 else self.best
 
-    def _try_broad(self, broad: Mixture, patches: Iterator[Lesson]) -> None:
+    def _try_broad(self, broad: Mixture, patches: Iterator[Minibatch]) -> None:
         """Go back to the kernel from random batches, if the patches have shown no detail beyond it.
 
         A patch cannot tell how much wider than itself a smooth, noisy function should be averaged.
@@ -207,14 +207,14 @@ class Learner:
             self.best = broad
             self.descent.descend(broad, self.descent.anywhere(), 2 * _FORK_STEPS, self.deadline, cools=True)
 
-    def _try_one_length(self, lessons: Iterator[Lesson]) -> None:
+    def _try_one_length(self, batches: Iterator[Minibatch]) -> None:
         """With few rows for each column, their own lengths may fit only the noise."""
         starts = self._plain_starts(self.best.smooth.family if self._has_smooth else _FIRST_FAMILY)
         for start in starts:
             start.smooth.scales.tie()
             start.scale_ridge(self.best.ridge / start.ridge)
-        losses = self._race(starts, lessons, 3 * _FORK_STEPS)
-        (own,) = self._race([self.best], lessons, 0)
+        losses = self._race(starts, batches, 3 * _FORK_STEPS)
+        (own,) = self._race([self.best], batches, 0)
         self.tell(f"one length: loss {losses.min():.4f}, against {own:.4f}")
         if losses.min() < own + self._margin(len(self.columns.numbers)):
             self.best = starts[np.argmin(losses)]
@@ -233,21 +233,21 @@ class Learner:
             forks.append(fork := self.best.keeping())
             fork.terms[place] = Interactions.around(cast(Effects, fork.terms[place]), self.columns, decay)
             fork.scale_ridge(1 / (share / decay + 1 - share))
-        lesson = next(self.descent.anywhere(3 * BATCH_ROWS))._replace(is_patch=True)
-        losses = [self.descent.losses([fork], [lesson])[0] for fork in forks]
+        minibatch = next(self.descent.anywhere(3 * BATCH_ROWS))._replace(is_patch=True)
+        losses = [self.descent.losses([fork], [minibatch])[0] for fork in forks]
         self.tell(f"effects that fade: losses {np.round(losses, 4)}")
         self.best = forks[np.argmin(losses)]
 
-    def _race(self, mixtures: list[Mixture], lessons: Iterator[Lesson], steps: int = _FORK_STEPS) -> Array:
+    def _race(self, mixtures: list[Mixture], batches: Iterator[Minibatch], steps: int = _FORK_STEPS) -> Array:
         """The mixtures' losses, after a few steps of each on the same batches."""
-        self.descent.rehearse(mixtures, list(islice(lessons, steps)))
+        self.descent.descend_each(mixtures, list(islice(batches, steps)))
         count = 4 if self.columns.n_rows <= 10_000 else 8
-        return self.descent.losses(mixtures, list(dict.fromkeys(islice(lessons, count))))
+        return self.descent.losses(mixtures, list(dict.fromkeys(islice(batches, count))))
 
     def _is_kept(self, term: Summand) -> bool:
         return self._keeps_trend and isinstance(term, Trend)
 
-    def _in_family(self, mixture: Mixture, place: int, lessons: Iterator[Lesson]) -> Mixture:
+    def _in_family(self, mixture: Mixture, place: int, batches: Iterator[Minibatch]) -> Mixture:
         """A copy in another family.
 
         A rough family can take the noise for signal, with long lengths and hardly any ridge. A smoother one
@@ -262,7 +262,7 @@ class Learner:
             fork.smooth.family = family
             fork.smooth.scales.start[: len(self.columns.numbers)] *= shorter * _FAMILIES[old][1] / length
             fork.scale_ridge(ridge_factor)
-        return forks[np.argmin(self.descent.losses(forks, [next(lessons)])) if is_doubtful else 0]
+        return forks[np.argmin(self.descent.losses(forks, [next(batches)])) if is_doubtful else 0]
 
     @property
     def _is_sweep(self) -> bool:
