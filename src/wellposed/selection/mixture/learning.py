@@ -30,8 +30,8 @@ _EFFECT_DECAYS = (0.5, 2.0)
 # With more columns, or fewer rows for each, there is only the smooth term, with no warp.
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 300, 5
 _ROWS_FOR_OWN_LENGTHS = 10
-# The effective number of parameters that the warps and the other terms add, besides two for each column.
-_WARP_PARAMETERS = 10
+# The warps and the other terms count as two parameters for each column, and as at least this many.
+_LEAST_PARAMETERS = 12
 _SWEEP_RIDGE = 1e-4
 _COARSE_STEPS, _FORK_STEPS = 25, 8
 # In the coarse steps no term may fade below this share, so that each finds its lengths before it is judged.
@@ -278,7 +278,7 @@ class Learner:
             return math.inf
         columns = self.columns
         is_map = len(columns.numbers) == columns.width <= _FEW_NUMBERS and columns.n_rows > 10_000
-        return self._margin(_WARP_PARAMETERS + 2 * columns.width) + _FAST_SUMS_MARGIN * is_map
+        return self._margin(max(_LEAST_PARAMETERS, 2 * columns.width)) + _FAST_SUMS_MARGIN * is_map
 
     def _margin(self, parameters: float) -> float:
         """The least gain that counts, in nats a target. It allows for parameters fitted to the same rows."""
