@@ -90,9 +90,7 @@ def cached_matrix(n_features):
 @pytest.mark.parametrize(("n_features", "first_kept"), [(100, 5), (600, 1)])
 def test_a_large_cache_is_filled_only_once_it_would_have_repaid_itself(monkeypatch, n_features, first_kept):
     monkeypatch.setattr(cache, "CHEAP_BYTES", 0)
-    # These costs depend on the processor.
-    monkeypatch.setattr("wellposed.engines.cpu.fused._FEATURES_PER_FILL", 350)
-    monkeypatch.setattr("wellposed.engines.cpu.fused._FEATURES_WORTH_CACHING", 40)
+    monkeypatch.setattr(fused, "_FEATURES_PER_FILL", 350)  # It depends on the processor.
     matrix, sums = cached_matrix(n_features)
     for passes in range(1, 9):
         assert_allclose(matrix.product(np.ones((64, 1))), sums)

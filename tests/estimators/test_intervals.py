@@ -90,3 +90,12 @@ def test_a_stated_model_gives_its_own_processs_bounds_and_says_so():
     np.testing.assert_allclose(bounds, stats.norm(*process.predict(X, return_std=True)).interval(0.95))
     with pytest.raises(ValueError, match="between 0 and 1"):
         model.predict_interval(X, 95)
+
+
+def test_intervals_hold_for_known_groups_when_new_ones_were_held_out():
+    rng = np.random.default_rng(0)
+    shop, x = rng.integers(4, size=400), rng.normal(size=(400, 2))
+    X = pd.DataFrame(x, columns=["a", "b"]).assign(shop=pd.Categorical(shop))
+    y, new_y = np.array([0, 3, -2, 5])[shop] + np.sin(x[:, 0]) + 0.3 * rng.normal(size=(2, 400))
+    low, high = KernelRegressor(random_state=0).fit(X, y, groups=shop).predict_interval(X)
+    assert np.mean((low < new_y) & (new_y < high)) > 0.9

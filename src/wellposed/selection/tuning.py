@@ -82,7 +82,7 @@ def tune(
         variances = score.outcome.variances
     loss = request.loss.with_widths(held_out, predictions)
     units = loss.penalty_unit(sample.rows) / rows
-    trial = HeldOut(held_out, predictions, ridges, variances, rows)
+    trial = HeldOut(held_out, predictions, ridges, variances, rows, not sample.has_users_split)
     path = _path(score, validator, float(units.mean())) if request.penalty is None else None
     findings = Findings(path, final.error, trial)
     return _decided(request, score.candidate.kernel, loss, ridges * units), findings

@@ -32,6 +32,8 @@ _NOISY_RIDGE, _INTERPOLATING_RIDGE = 1e-2, 1e-7
 _NOISY_ERROR = 5e-3
 # A design has gaps if the variance between its rows is this many times that at a held-out row.
 _GAP_RATIO = 4.0
+# Held-out errors with this many times the residuals' variance say nothing of the noise.
+_DROWNING_RATIO = 10.0
 # The lengths were fitted to the same rows, which lowers the estimate. Set by benchmarks/designs.py.
 _SIGNAL_MARGIN = 2.0
 
@@ -45,6 +47,7 @@ class HeldOut(NamedTuple):
     # From those ridges to the posterior variance at some of the rows, and their numbers.
     variances: Callable[[Array], tuple[Array, Array]]
     effective_rows: float  # The number of rows that turns a ridge into the final fit's penalty.
+    is_random: bool = True  # False for the user's own split, such as by group or by time.
 
 
 def error_bars(
@@ -83,27 +86,36 @@ def error_bars(
         variances, rows = trial.variances(trial.ridges)
         errors, weights = loss.residuals(trial.rows, trial.values)[rows], trial.rows.row_weights()[rows]
         signal, posterior.noise = _signal_and_noise(errors, variances, weights, trial.ridges)
-        is_quiet = np.average(errors**2, axis=0, weights=weights) < _NOISY_ERROR * data.moments.variance
+        misfit = np.average(errors**2, axis=0, weights=weights)
+        is_quiet = misfit < _NOISY_ERROR * data.moments.variance
         in_gaps = _signal_in_gaps(plan, data, trial.ridges, is_quiet, categorical, not leaves_one_out)
         posterior.signal = np.maximum(signal, in_gaps)
         # Where held-out rows say nothing of the gaps between the rows, nor do their errors' size and shape.
         std = np.sqrt(signal * variances + posterior.noise) * (in_gaps == 0)
         n_tuned = _TUNED_PER_COLUMN * tuned_columns * (tuned_columns <= _MOST_NOISE_FEATURES)
         spreads = _spreads(loss, trial, rows, errors, std, categorical, n_tuned / data.n_rows)
+        if not trial.is_random:
+            # New groups or later times can have errors that drown the noise, but the residuals show it.
+            least = _residual_variance(loss, model, data, engine)
+            is_lost = misfit > _DROWNING_RATIO * least
+            posterior.noise = np.maximum(posterior.noise, least * is_lost)
+            spreads = [Spread() if lost else spread for lost, spread in zip(is_lost, spreads, strict=True)]
         # An early-stopped fit has no penalty of its own.
         posterior.penalty = np.where(
             posterior.penalty > 0, posterior.penalty, trial.ridges / trial.effective_rows
         )
     elif not loss.quadratic:  # The noise that the fit leaves is the signal times the ridge.
-        sample = data.sample(_EVIDENCE_ROWS, np.random.default_rng(0)).in_memory()
-        noise = np.average(
-            loss.residuals(sample, model.predict(sample.X, engine)) ** 2, 0, sample.row_weights()
-        )
+        noise = _residual_variance(loss, model, data, engine)
         posterior.signal = noise / np.maximum(posterior.penalty * data.n_rows, 1e-12)
     elif plan.fit_intercept:
         variance = variance_about_constant(data) if are_functionals(data.X) else data.moments.variance
         posterior.signal = np.where(variance > 0, variance, 1.0)
     return posterior, spreads
+
+
+def _residual_variance(loss: Loss, model: Model, data: Dataset, engine: Engine) -> Array:
+    sample = data.sample(_EVIDENCE_ROWS, np.random.default_rng(0)).in_memory()
+    return np.average(loss.residuals(sample, model.predict(sample.X, engine)) ** 2, 0, sample.row_weights())
 
 
 def _with_error_of_solve(trial: HeldOut, tol: float) -> HeldOut:

@@ -9,6 +9,7 @@ from scipy import sparse
 from wellposed.data.rows import Array, Points, Rows, row_width
 from wellposed.engines.base import Precision
 from wellposed.engines.cpu import sweep
+from wellposed.engines.cpu.cache import CHEAP_BYTES
 from wellposed.engines.cpu.matrix import CHUNK_ENTRIES, HostMatrix, Multiplier
 from wellposed.engines.cpu.packing import DensePacking, PackedRows, aligned, round_up, to_panels
 from wellposed.engines.cpu.recipe import TILE_ROWS, Recipe, panel_width, tile_vectors, unit_of
@@ -22,7 +23,9 @@ _MOST_FUSED_COLUMNS = 40
 # Narrower vectors than AVX-512's compute more slowly, beside memory that is just as fast.
 _HAS_WIDE_VECTORS = register_bytes() == 64
 # With fewer features than this, computing an entry is about as fast as reading it from memory.
-_FEATURES_WORTH_CACHING = 40 if _HAS_WIDE_VECTORS else 16
+_FEATURES_WORTH_CACHING = 40
+# Narrower vectors gain from fewer, but only where K is small enough to be cheap to keep.
+_FEATURES_WORTH_A_SMALL_CACHE = 40 if _HAS_WIDE_VECTORS else 16
 # Writing an entry to fresh memory takes as long as computing this many features: with AVX-512, about 200
 # for a small K, and 600 for the 4 GB file of benchmarks/scale.py.
 _FEATURES_PER_FILL = 350 if _HAS_WIDE_VECTORS else 140
@@ -83,7 +86,9 @@ class FusedMatrix(HostMatrix):
         self._row_bytes = self._padded_centers * np.dtype(precision).itemsize
         # With room for only a little of K, the cache does more good holding the packed rows.
         roomy = 4 * cache_bytes >= self.shape[0] * self._row_bytes
-        self._caches_entries = roomy and self.packing.work >= _FEATURES_WORTH_CACHING
+        is_small = self.shape[0] * self._row_bytes <= CHEAP_BYTES
+        least_work = _FEATURES_WORTH_A_SMALL_CACHE if is_small else _FEATURES_WORTH_CACHING
+        self._caches_entries = roomy and self.packing.work >= least_work
         self._passes_to_repay = _FEATURES_PER_FILL / max(1, self.packing.work - _FEATURES_WORTH_CACHING / 2)
         # A strip should stay in the L2 cache, unless streaming many features past it costs more.
         self._strip_rows = 24 if self.packing.work * np.dtype(precision).itemsize < 4096 else 48
