@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import norm
 from sklearn.linear_model import PoissonRegressor, QuantileRegressor
 
 from wellposed import KernelClassifier, KernelRegressor, load
@@ -50,9 +51,9 @@ def test_a_tuned_quantile_follows_the_noise(level):
     model = KernelRegressor(loss="quantile", quantile=level, random_state=0).fit(
         X, signal(X) + spread[0] * NOISE
     )
-    below = signal(X_TEST) + spread[1] * TEST_NOISE < model.predict(X_TEST)
+    below = norm.cdf(model.predict(X_TEST), signal(X_TEST), spread[1])  # Each row's exact chance.
     for half in (X_TEST[:, 1] < 0, X_TEST[:, 1] > 0):
-        assert abs(below[half].mean() - level) < 0.07
+        assert abs(below[half].mean() - level) < 0.05
 
 
 def test_a_tuned_poisson_fit_predicts_counts_and_their_spread(tmp_path):

@@ -278,7 +278,8 @@ class Learner:
             return math.inf
         columns = self.columns
         is_map = len(columns.numbers) == columns.width <= _FEW_NUMBERS and columns.n_rows > 10_000
-        return self._margin(max(_LEAST_PARAMETERS, 2 * columns.width)) + _FAST_SUMS_MARGIN * is_map
+        least = 0 if self._keeps_trend else _LEAST_PARAMETERS  # A trend with detail is hardly simpler.
+        return self._margin(max(least, 2 * columns.width)) + _FAST_SUMS_MARGIN * is_map
 
     def _margin(self, parameters: float) -> float:
         """The least gain that counts, in nats a target. It allows for parameters fitted to the same rows."""
