@@ -96,7 +96,7 @@ SCHEMAS = {
     "kernel.sum": Schema("kernels.Sum", "kernels"),
     "kernel.product": Schema("kernels.Product", "kernels"),
     "kernel.precomputed": Schema("kernels.Precomputed"),
-    "functionals": Schema("data.functionals.Functionals", "points directions terms weights blocks"),
+    "functionals": Schema("data.functionals.Functionals", "points directions terms weights blocks names"),
     # Solvers
     "solver.direct": Schema("solvers.Direct"),
     "solver.refined": Schema("solvers.direct.Refined"),
