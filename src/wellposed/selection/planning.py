@@ -38,7 +38,7 @@ class Choice:
     penalty: float | Array  # For the weights as they were given. The plan's is for those of `data`.
     findings: Findings
     leaves_one_out: bool = False  # Whether the final model's own errors can replace those of a trial.
-    limit: str | None = None  # What has kept the centres fewer than usual.
+    limit: str | None = None  # The name of the time or memory limit that reduced the centres, if any.
 
 
 def choose(request: Request, data: Dataset, engine: Engine, *, validate: bool = False) -> Choice:
@@ -109,7 +109,10 @@ def _planned_count(request: Request, data: Dataset, n_rows: int, engine: Engine)
 
 
 def _leaves_one_out(request: Request, data: Dataset, is_exact: bool) -> bool:
-    """Rows left out one at a time cannot stand for groups or times that the user holds out together."""
+    """Whether the final model's leave-one-out errors can calibrate its intervals.
+
+    They cannot if the user holds out whole groups or later times, which are harder to predict than one row.
+    """
     is_ridge = request.loss.quadratic and request.solver.gives_tikhonov and not request.early_stopping
     if not (is_exact and is_ridge and isinstance(request.kernel, Kernel) and is_auto(request.validation)):
         return False

@@ -28,7 +28,8 @@ _EVIDENCE_ROWS = 600
 _DENSE = 0.05  # Rows are dense if the others leave less than this share of a row's prior variance.
 # Ridges, as shares of k(x, x), above which data is noisy, and below which a fit interpolates.
 _NOISY_RIDGE, _INTERPOLATING_RIDGE = 1e-2, 1e-7
-# So is data whose held-out errors have this share of its variance. A trend can make any ridge look small.
+# Data is also noisy if its held-out squared error is above this share of the target's variance. The ridge
+# alone can mislead, since a strong trend makes k(x, x) large.
 _NOISY_ERROR = 5e-3
 # A design has gaps if the variance between its rows is this many times that at a held-out row.
 _GAP_RATIO = 4.0
@@ -169,7 +170,8 @@ def _signal_in_gaps(
 
     On a noise-free design such as a sweep, a held-out row lies between its neighbours, and says nothing of
     the gaps between the settings. The estimate is then MacKay's: ‖f‖² over the degrees of freedom of f.
-    If a small sample can be trusted to stand for the data, any fit that interpolates takes that estimate.
+    `is_quiet` marks the outputs whose held-out errors are near zero. With `trusts_sample`, a fit whose ridge
+    is small enough to interpolate takes the estimate too, even if its design has no gaps.
     """
     if not (plan.loss.quadratic and plan.kernel.has_formula and ridges.min() < _NOISY_RIDGE):
         return np.zeros(len(ridges))

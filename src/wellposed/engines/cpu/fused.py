@@ -20,11 +20,11 @@ from wellposed.kernels.forms import AnchoredForm
 
 # With more columns than this, BLAS on dense chunks is faster than the fused products.
 _MOST_FUSED_COLUMNS = 40
-# Narrower vectors than AVX-512's compute more slowly, beside memory that is just as fast.
+# Without AVX-512, computing an entry is slower but reading one is not, so caching K pays sooner.
 _HAS_WIDE_VECTORS = register_bytes() == 64
 # With fewer features than this, computing an entry is about as fast as reading it from memory.
 _FEATURES_WORTH_CACHING = 40
-# Narrower vectors gain from fewer, but only where K is small enough to be cheap to keep.
+# The same threshold for a K of at most `CHEAP_BYTES`.
 _FEATURES_WORTH_A_SMALL_CACHE = 40 if _HAS_WIDE_VECTORS else 16
 # Writing an entry to fresh memory takes as long as computing this many features: with AVX-512, about 200
 # for a small K, and 600 for the 4 GB file of benchmarks/scale.py.
